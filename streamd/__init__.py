@@ -1,0 +1,31 @@
+"""Accent classification of live speech."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import StreamdError
+
+if TYPE_CHECKING:
+    from . import features
+    from .classifier import Classifier
+    from .events import Decision, End, Posterior
+    from .subscriber import Subscriber
+
+__all__ = ["Classifier", "Decision", "End", "Posterior", "StreamdError", "Subscriber", "features"]
+
+# Loaded on first use, so that a subscriber or `--help` pays for neither Numba nor ONNX Runtime.
+_MODULES = {
+    "Classifier": "classifier",
+    "Decision": "events",
+    "End": "events",
+    "Posterior": "events",
+    "Subscriber": "subscriber",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "features":
+        return import_module(".features", __name__)
+    if name in _MODULES:
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""Energy, F0, formants, MFCCs and log-mel, every 10 ms."""
+
+from .table import extract
+
+__all__ = ["extract"]

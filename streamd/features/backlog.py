@@ -1,0 +1,48 @@
+"""One stream's samples, from their arrival until their frames are computed."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..samples import Resampler, to_mono
+from .analyser import Analyser
+from .layout import FRAME_RATE
+
+_SAMPLE_BYTES = 4
+
+
+class Backlog:
+    def __init__(self, rate: float, analyser: Analyser) -> None:
+        self._rate, self._analyser = rate, analyser
+        self._resample = Resampler(rate, analyser.rate)
+        # A bytearray drops its head without moving the rest.
+        self._pending = bytearray(analyser.lead_samples * _SAMPLE_BYTES)
+        self._received_samples = 0
+        self.taken_frames = 0
+
+    @property
+    def received_s(self) -> float:
+        return self._received_samples / self._rate
+
+    @property
+    def ready_frames(self) -> int:
+        return self._analyser.frames_in(len(self._pending) // _SAMPLE_BYTES)
+
+    def push(self, samples: ArrayLike) -> None:
+        mono = to_mono(samples)
+        self._received_samples += len(mono)
+        self._pending += self._resample(mono).data
+
+    def finish(self, multiple: int = 1, extra_frames: int = 0) -> None:
+        """Add silence until all the audio, and `extra_frames` more, fill a `multiple` of frames."""
+        self._pending += self._resample(np.zeros(0, np.float32), last=True).data
+        audio_frames = int(-(-self._received_samples * FRAME_RATE // self._rate))
+        frames = -(-(audio_frames + extra_frames) // multiple) * multiple - self.taken_frames
+        size = self._analyser.samples_for(frames) * _SAMPLE_BYTES
+        self._pending += bytes(max(size - len(self._pending), 0))
+
+    def take(self, frames: int) -> np.ndarray:
+        """The samples of the next `frames` frames, which must be ready."""
+        samples = self._pending[: self._analyser.samples_for(frames) * _SAMPLE_BYTES]
+        del self._pending[: frames * self._analyser.hop_samples * _SAMPLE_BYTES]
+        self.taken_frames += frames
+        return np.frombuffer(samples, np.float32)

@@ -1,0 +1,68 @@
+"""`model.json`: everything about a model but its weights."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT_VERSION = 1
+
+_Name = Annotated[str, Meta(min_length=1, max_length=128)]
+_Probability = Annotated[float, Meta(gt=0, le=1)]
+_Seconds = Annotated[float, Meta(ge=0, le=3600)]
+_Logit = Annotated[float, Meta(ge=-1000, le=1000)]
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Features(_Section, frozen=True):
+    rate: Literal[8000, 16000]
+    block_frames: Annotated[int, Meta(ge=1, le=100)]  # The network answers once per block.
+
+
+class NetworkFile(_Section, frozen=True):
+    file: Annotated[str, Meta(pattern=r"^[^/\\\x00]+$")]
+    delay_frames: Annotated[int, Meta(ge=0, le=1000)]  # How far its answers lag the audio.
+
+
+class Member(_Section, frozen=True):
+    output: _Name
+    weight: _Logit
+
+
+class Fusion(_Section, frozen=True):
+    bias: tuple[_Logit, ...]  # One per label.
+    doubt_s: _Seconds  # Evidence is averaged with this much speech that favours no label.
+    fade_s: Annotated[float, Meta(gt=0, le=3600)]  # Speech after which evidence is worth 1/e.
+
+
+class Thresholds(_Section, frozen=True):
+    speech_start: _Probability
+    speech_continue: _Probability
+    min_speech_s: _Seconds
+    decide: _Probability
+    keep: _Probability
+    unknown_after_s: _Seconds
+
+    def __post_init__(self) -> None:
+        if self.keep > self.decide:
+            raise ValueError("`keep` is above `decide`")
+
+
+class Spec(_Section, frozen=True):
+    format_version: int
+    name: _Name
+    labels: Annotated[tuple[_Name, ...], Meta(min_length=2)]
+    features: Features
+    network: NetworkFile
+    members: Annotated[tuple[Member, ...], Meta(min_length=1)]
+    fusion: Fusion
+    thresholds: Thresholds
+    licence: str
+
+    def __post_init__(self) -> None:
+        if len(set(self.labels)) != len(self.labels):
+            raise ValueError("a label is repeated")
+        if len(self.fusion.bias) != len(self.labels):
+            raise ValueError(f"{len(self.labels)} labels, but {len(self.fusion.bias)} biases")

@@ -1,0 +1,1 @@
+"""Where audio comes from: microphones, files and standard input."""

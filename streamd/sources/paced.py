@@ -1,0 +1,38 @@
+"""A file played to the daemon in real time."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import printable
+from .files import AudioFile
+from .source import Source
+
+
+class PacedFile(Source):
+    """The stream id is the file's name without the suffix."""
+
+    def __init__(self, path: str) -> None:
+        self._file = AudioFile(path)
+        self.stream, self.rate = printable(Path(path).stem)[:255], self._file.rate
+        self._pieces = self._file.pieces()
+        self._held = next(self._pieces)
+        self._sent_frames = 0
+
+    def start(self) -> None:
+        self._started_at = time.monotonic()
+
+    def read(self) -> np.ndarray | None:
+        due = int((time.monotonic() - self._started_at) * self.rate) - self._sent_frames
+        due = min(due, self.rate)  # After a stall, catch up a second at a time.
+        while len(self._held) <= due and (piece := next(self._pieces, None)) is not None:
+            self._held = np.concatenate([self._held, piece])
+        if not len(self._held):
+            return None
+        block, self._held = self._held[:due], self._held[due:]
+        self._sent_frames += len(block)
+        return block
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,55 @@
+"""The command line. Each command imports what it needs when it runs, so `--help` is quick."""
+
+import logging
+import os
+import sys
+
+import click
+
+from .commands.classify import classify
+from .commands.demo import demo
+from .commands.devices import devices
+from .commands.features import features
+from .commands.run import run
+from .commands.watch import watch
+from .errors import StreamdError, printable
+
+_INTERRUPTED = 130
+_log = logging.getLogger("streamd")
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"streamd: {printable(record.getMessage())}"
+
+
+@click.group(
+    commands=[run, demo, watch, classify, features, devices],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="accent-streamd")
+def _streamd() -> None:
+    """Say which accent is heard in live speech."""
+
+
+def main() -> None:
+    # Nothing here needs threaded BLAS, and its idle threads spin at start-up.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    try:
+        status = _streamd(prog_name="streamd", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        _log.error(error.format_message())
+        status = error.exit_code
+    except (StreamdError, OSError) as error:
+        _log.error(error)
+        status = 1
+    except click.Abort:
+        status = _INTERRUPTED
+    sys.exit(status)

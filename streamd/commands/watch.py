@@ -1,0 +1,26 @@
+"""`streamd watch`."""
+
+import json
+
+import click
+
+from ..wire import DEFAULT_ENDPOINT
+
+
+@click.command()
+@click.argument("endpoint", default=DEFAULT_ENDPOINT)
+@click.option("--json", "as_json", is_flag=True, help="Print a message a line.")
+def watch(endpoint: str, as_json: bool) -> None:
+    """Show what a running daemon hears."""
+    from ..subscriber import Subscriber
+
+    with Subscriber(endpoint) as subscriber:
+        if as_json:
+            for message in subscriber:
+                click.echo(json.dumps(message))
+        else:
+            from ..view import View
+
+            with View(f"waiting for a daemon on {endpoint}") as view:
+                while True:
+                    view.show(subscriber.receive(timeout_s=3))

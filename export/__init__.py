@@ -1,0 +1,1 @@
+"""Training, evaluation and ONNX export. Imports `streamd`; `streamd` never imports this."""

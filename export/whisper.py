@@ -1,0 +1,57 @@
+"""Frame features from the middle layers of Whisper encoders."""
+
+import numpy as np
+import soxr
+import torch
+from torch.nn import functional as F
+from tqdm import tqdm
+from transformers import WhisperFeatureExtractor, WhisperModel
+
+from .corpus import RATE, STEP_SAMPLES
+
+_WHISPER_RATE = 16000
+_PIECE_STEPS = 250  # Clips are heard in pieces of at most 10 s, with no padding to 30 s.
+_BATCH_PIECES = 8
+
+
+@torch.inference_mode()
+def encode(name: str, layers: tuple[int, ...], clips: list[np.ndarray]) -> torch.Tensor:
+    """Layer-normed outputs of `layers`, side by side: bfloat16 [steps of all clips, width].
+
+    Each clip is a whole number of steps at RATE. The mean of each position is removed, since
+    it tells where a frame lies in its piece and nothing of the speech.
+    """
+    encoder = WhisperModel.from_pretrained(name).encoder.to(torch.bfloat16).eval()
+    to_mel = WhisperFeatureExtractor.from_pretrained(name)
+    pieces, total = [], 0
+    for clip in clips:
+        steps = clip.reshape(-1, STEP_SAMPLES)
+        for piece in np.array_split(steps, -(-len(steps) // _PIECE_STEPS)):
+            pieces.append((slice(total, total + len(piece)), piece.ravel()))
+            total += len(piece)
+    pieces.sort(key=lambda piece: len(piece[1]))
+
+    width = encoder.config.d_model * len(layers)
+    frames = torch.empty(total, width, dtype=torch.bfloat16)
+    sums, counts = torch.zeros(_PIECE_STEPS, width), torch.zeros(_PIECE_STEPS, 1)
+    for start in tqdm(range(0, len(pieces), _BATCH_PIECES), desc=name, mininterval=10):
+        batch = pieces[start : start + _BATCH_PIECES]
+        audio = [soxr.resample(samples, RATE, _WHISPER_RATE) for _, samples in batch]
+        mel = to_mel(audio, sampling_rate=_WHISPER_RATE, padding="longest", return_tensors="pt")
+        hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.input_features.bfloat16()))))
+        hidden = (hidden.mT + encoder.embed_positions.weight[: hidden.shape[2]]).contiguous()
+        kept = []
+        for depth, layer in enumerate(encoder.layers[: max(layers)], 1):
+            hidden = layer(hidden, None)
+            if depth in layers:
+                normed = F.layer_norm(hidden, hidden.shape[-1:])
+                kept.append((normed[:, 0::2] + normed[:, 1::2]) / 2)
+        for (where, _), output in zip(batch, torch.cat(kept, -1), strict=True):
+            length = where.stop - where.start
+            frames[where] = output[:length]
+            sums[:length] += output[:length]
+            counts[:length] += 1
+    means = sums / counts.clamp(min=1)
+    for where, _ in pieces:
+        frames[where] -= means[: where.stop - where.start]
+    return frames

@@ -20,7 +20,7 @@ def main() -> None:
 @click.argument("data", type=_FOLDER)
 @click.option("--work", type=_NEW_FOLDER, default="build/light", help="For stages and checkpoints.")
 @click.option("--out", type=_NEW_FOLDER, default="models/light")
-@click.option("--steps", type=click.IntRange(1), default=14000)
+@click.option("--steps", type=click.IntRange(1), default=11500)
 def _build(data: Path, work: Path, out: Path, steps: int) -> None:
     """Train, export, calibrate and measure the light model, and write its card."""
     build(data, work, out, steps)

@@ -1,5 +1,6 @@
 """Accent classification of live speech."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from .subscriber import Subscriber
 
 __all__ = ["Classifier", "Decision", "End", "Posterior", "StreamdError", "Subscriber", "features"]
+
+# ONNX Runtime reports its use to Microsoft over the network, unless this is set before it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Loaded on first use, so that a subscriber or `--help` pays for neither Numba nor ONNX Runtime.
 _MODULES = {

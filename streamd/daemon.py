@@ -1,7 +1,7 @@
 """The daemon's loop: an input, through the engine, to the publisher."""
 
 import logging
-import threading
+import signal
 import time
 from contextlib import ExitStack
 
@@ -36,6 +36,7 @@ def _open_source(config: Config) -> Source | None:
 class _Daemon:
     def __init__(self, config: Config, resources: ExitStack) -> None:
         self._config = config
+        self._stopping = False
         self._source = source = _open_source(config)
         if source:
             resources.callback(source.close)
@@ -52,7 +53,9 @@ class _Daemon:
             source.start()
         self._reported_at, self._reported_cpu_s = time.monotonic(), time.process_time()
 
-    def serve(self, stop: threading.Event) -> None:
+    def serve(self) -> None:
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, self._stop)
         endpoint = self._publisher.endpoint
         _log.info(
             'ready: input "%s", model "%s", publishing on %s',
@@ -63,13 +66,16 @@ class _Daemon:
         notify("READY=1")
         reason = "error"
         try:
-            reason = self._loop(stop)
+            reason = self._loop()
         finally:
             notify("STOPPING=1")
             if self._source:
                 self._publisher.publish(self._engine.close(self._source.stream, reason))
 
-    def _loop(self, stop: threading.Event) -> str:
+    def _stop(self, *_signal: object) -> None:
+        self._stopping = True
+
+    def _loop(self) -> str:
         """Returns the reason why the stream ends."""
         source, publisher = self._source, self._publisher
         poller = zmq.Poller()
@@ -78,7 +84,7 @@ class _Daemon:
             poller.register(source.fileno, zmq.POLLIN)
         clocked = source is not None and source.fileno is None
 
-        while not stop.is_set():
+        while not self._stopping:
             ready = dict(poller.poll(_TICK_MS if clocked else _IDLE_TICK_MS))
             if publisher.socket in ready:
                 publisher.greet_subscribers()
@@ -108,7 +114,7 @@ class _Daemon:
         notify("WATCHDOG=1")
 
 
-def run(config: Config, stop: threading.Event) -> None:
-    """Serve until the input ends or `stop` is set."""
+def run(config: Config) -> None:
+    """Serve until the input ends or a signal comes. Call it on the main thread."""
     with ExitStack() as resources:
-        _Daemon(config, resources).serve(stop)
+        _Daemon(config, resources).serve()

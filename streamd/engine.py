@@ -39,7 +39,6 @@ class Engine:
         self._model = model
         self._block_frames = model.spec.features.block_frames
         self._analyser = Analyser(model.spec.features.rate)
-        self._analyser.whole(np.zeros((1, 1), np.float32))
         self._streams: dict[str, _Stream] = {}
 
     def __len__(self) -> int:

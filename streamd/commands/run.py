@@ -1,7 +1,7 @@
 """`streamd run`."""
 
+import os
 import signal
-import threading
 from typing import Any
 
 import click
@@ -31,9 +31,9 @@ from ..wire import DEFAULT_ENDPOINT
 )
 def run(path: str | None, **flags: Any) -> None:
     """Run the daemon: listen, and publish accents on ZeroMQ."""
-    stop = threading.Event()
+    # Until the daemon is ready there is nothing to wind up, and compiling cannot be interrupted.
     for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: os._exit(0))
 
     from ..config import load
 
@@ -41,4 +41,4 @@ def run(path: str | None, **flags: Any) -> None:
 
     from .. import daemon
 
-    daemon.run(config, stop)
+    daemon.run(config)

@@ -1,20 +1,21 @@
 """All the features of a batch of streams, in one compiled call."""
 
+import contextlib
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, typeof
 
 from . import formants, pitch, spectrum
 from .lanes import LANES, scratch, transpose
 from .layout import AFTER_S, BEFORE_S, COLUMNS, FRAME_RATE, RATES
 
 
-def _compile(sources_digest: str) -> Callable[..., None]:
+def _define(sources_digest: str) -> Any:
     # Numba's cache notices changes to this file alone, but it keys on a closure's values too.
-    @njit(cache=True, _nrt=False, error_model="numpy", nogil=True)
+    @njit(_nrt=False, error_model="numpy", nogil=True)
     def analyse(
         samples: np.ndarray,
         states: np.ndarray,
@@ -47,15 +48,20 @@ def _compile(sources_digest: str) -> Callable[..., None]:
             for row in range(0, COLUMNS, LANES):
                 transpose(columns, tile, row * LANES, frames, writes, row)
 
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile at every start.
+        analyse.enable_caching()
     return analyse
 
 
 _sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_analyse = _compile(hashlib.sha256(_sources).hexdigest())
+_analyse = _define(hashlib.sha256(_sources).hexdigest())
 
 
 class Analyser:
-    """Turns samples at `rate` into frames. It owns scratch memory: use one per thread."""
+    """Turns samples at `rate` into frames. It owns scratch memory: use one per thread.
+
+    The first one in a process compiles the kernels, or loads them from Numba's cache.
+    """
 
     def __init__(self, rate: int) -> None:
         if rate not in RATES:
@@ -66,7 +72,11 @@ class Analyser:
         self._span_samples = round((BEFORE_S + AFTER_S) * rate)
         offsets = np.tile(np.arange(LANES) * LANES, (3, 1))
         tables = spectrum.prepare(rate), pitch.prepare(rate), formants.prepare(rate)
-        self._workspace = offsets, scratch(self._span_samples), scratch(COLUMNS), *tables
+        rows = scratch(self._span_samples), scratch(COLUMNS)
+        self._workspace = self.hop_samples, offsets, *rows, *tables
+        # Numba's own dispatch would spend longer on these types than the kernels on a live block.
+        examples = *(np.zeros((1,) * ndim, np.float32) for ndim in (2, 2, 3)), *self._workspace
+        self._analyse = _analyse.compile(tuple(map(typeof, examples)))
 
     def samples_for(self, frames: int) -> int:
         """How many samples this many frames read."""
@@ -84,10 +94,11 @@ class Analyser:
         `states` is updated in place. The next call's samples start `frames * hop_samples` later.
         """
         samples = np.ascontiguousarray(samples, np.float32)
-        if states.shape != (len(samples), pitch.STATE_SIZE):
-            raise ValueError(f"{len(samples)} streams, but states of shape {states.shape}")
+        found = states.shape, states.dtype, states.flags.c_contiguous
+        if samples.ndim != 2 or found != ((len(samples), pitch.STATE_SIZE), np.float32, True):
+            raise ValueError(f"states {found} do not fit samples of shape {samples.shape}")
         frames = np.empty((len(samples), self.frames_in(samples.shape[1]), COLUMNS), np.float32)
-        _analyse(samples, states, frames, self.hop_samples, *self._workspace)
+        self._analyse(samples, states, frames, *self._workspace)
         return frames
 
     def whole(self, samples: np.ndarray) -> np.ndarray:

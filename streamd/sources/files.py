@@ -18,6 +18,8 @@ SUFFIXES = _AV_SUFFIXES | {
     *(".wav", ".wave", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".au", ".caf", ".sph"),
     *(".flac", ".mp3", ".ogg", ".oga", ".opus"),
 }
+# FFmpeg's other demuxers include playlists, which would open whatever files and URLs they name.
+_AV_DEMUXERS = "mov,matroska,aac,wav,mp3,ogg,flac"
 _READ_FRAMES = 4096  # A read that fails gives nothing, so this is the most that damage costs.
 _BLOCK_SAMPLES = 1 << 17
 
@@ -65,8 +67,7 @@ def _decode_with_av(file: BinaryIO) -> Iterator[_Decoder]:
             raise StreamdError(str(error)) from error
 
     try:
-        # Other demuxers include playlists, which would open whatever files and URLs they name.
-        container = av.open(file, "r", container_options={"format_whitelist": "mov,matroska,aac"})
+        container = av.open(file, "r", container_options={"format_whitelist": _AV_DEMUXERS})
     except (av.FFmpegError, OSError) as error:
         raise StreamdError(f"not audio, or damaged: {error.strerror}") from error
     with container:

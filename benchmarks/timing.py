@@ -1,0 +1,42 @@
+"""Timing contenders side by side, on the same speech."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from export.corpus import read_audio, read_clips
+
+CLIP_S = 20
+_ROUNDS = 5
+
+
+def speech(data: Path, count: int, rate: int) -> np.ndarray:
+    """[count, samples]: 20 s each of different test speakers."""
+    clips = (
+        read_audio(c.path, rate) for c in read_clips(data, "test") if c.corpus == "accent_archive"
+    )
+    long_enough = (samples[: CLIP_S * rate] for samples in clips if len(samples) >= CLIP_S * rate)
+    return np.array([next(long_enough) for _ in range(count)])
+
+
+def compare(contenders: dict[str, tuple[Callable[[], object], float]]) -> dict[str, float]:
+    """CPU milliseconds per second of audio, for each (job, seconds of audio that it hears).
+
+    The jobs take turns, so that a change in the machine's speed touches all alike. The first
+    round warms them, and the figure is the median of the rest.
+    """
+    costs: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + _ROUNDS):
+        for name, (job, audio_s) in contenders.items():
+            start = time.process_time()
+            job()
+            costs[name].append((time.process_time() - start) * 1000 / audio_s)
+    return {name: float(np.median(rounds[1:])) for name, rounds in costs.items()}
+
+
+def print_table(costs: dict[str, float], reference: str) -> None:
+    print(f"| | CPU ms per second of audio | times as fast as {reference} |\n| --- | --- | --- |")
+    for name, cost in costs.items():
+        print(f"| {name} | {cost:.3g} | {costs[reference] / cost:.1f} |")

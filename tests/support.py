@@ -1,0 +1,203 @@
+"""Real processes, sockets and speech for the tests."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import onnx
+import pytest
+import soundfile
+import soxr
+import zmq
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("STREAMD_DATA", ROOT.parent / "shared" / "data"))
+CLIPS = sorted((ROOT / "streamd" / "clips").glob("*.opus"))
+CLIP = ROOT / "streamd" / "clips" / "synthetic-american-woman.opus"
+STREAMD = [sys.executable, "-m", "streamd"]
+PATIENCE_S = 60  # Only so that a failure ends: no test asserts on time.
+
+
+def read(path, rate=16000):
+    samples, source_rate = soundfile.read(path, dtype="float32")
+    return soxr.resample(samples, source_rate, rate)
+
+
+def pcm(samples):
+    return (np.clip(samples, -1, 0.9999) * 32768).astype("<i2").tobytes()
+
+
+def rows(folder):
+    with open(folder / "manifest.csv", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def streamd(*args, **options):
+    command = [*STREAMD, *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+
+
+def assert_refused(result, *words):
+    """A non-zero exit, and one line that holds all of `words`."""
+    assert result.returncode > 0
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("streamd: ")
+    for word in words:
+        assert str(word) in line
+
+
+def assert_same_events(found, expected):
+    """Equal, but for posteriors and confidences, which may differ by 0.001."""
+    assert [type(event) for event in found] == [type(event) for event in expected]
+    for one, other in zip(map(vars, found), map(vars, expected), strict=True):
+        for name, value in other.items():
+            loose = name in ("posterior", "confidence")
+            assert one[name] == (pytest.approx(value, abs=0.001) if loose else value)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+class Daemon:
+    def __init__(self, *args, command=(*STREAMD, "run"), publish="tcp://127.0.0.1:*", **options):
+        command = [*command, *map(str, args), *(["--publish", publish] if publish else [])]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, **options
+        )
+
+    def wait_until_ready(self):
+        line = self.process.stderr.readline().decode()
+        assert line.startswith("streamd: ready"), line
+        self.endpoint = line.split()[-1]
+        return self
+
+    def feed(self, data, last=False):
+        self.process.stdin.write(data)
+        self.process.stdin.close() if last else self.process.stdin.flush()
+
+    def wait(self):
+        """The exit status, and what was logged since `ready`."""
+        return self.process.wait(PATIENCE_S), self.process.stderr.read().decode()
+
+    def close(self):
+        with self.process:
+            self.process.kill()
+
+
+class Listener:
+    """A subscriber that uses nothing of streamd's."""
+
+    def __init__(self, context, endpoint, topic, **socket_options):
+        self.socket = context.socket(zmq.SUB)
+        for name, value in socket_options.items():
+            setattr(self.socket, name, value)
+        self.socket.rcvtimeo = PATIENCE_S * 1000
+        self.socket.subscribe(topic)
+        self.socket.connect(endpoint)
+        self.heard = []
+
+    def until(self, prefix, condition=lambda message: True):
+        """The next message under `prefix` that meets `condition`. All are kept in `heard`."""
+        deadline = time.monotonic() + PATIENCE_S
+        while time.monotonic() < deadline:
+            topic, payload = self.socket.recv_multipart()
+            self.heard.append((topic.decode(), message := msgpack.unpackb(payload)))
+            if topic.decode().startswith(prefix) and condition(message):
+                return message
+        raise TimeoutError(prefix)
+
+    def under(self, prefix):
+        return [message for topic, message in self.heard if topic.startswith(prefix)]
+
+
+class SoundServer:
+    """A private PulseAudio. What `play` plays is heard on ALSA's inputs "default" and "Kiosk"."""
+
+    def __init__(self, folder):
+        (folder / "alsa.conf").write_text(
+            'pcm.default { type pulse device "mic.monitor" }\n'
+            'pcm.Kiosk { type pulse device "mic.monitor" }\n'
+        )
+        self.env = os.environ | {
+            **dict.fromkeys(["HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"], str(folder)),
+            **dict.fromkeys(
+                ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"], f"unix:path={folder}/none"
+            ),
+            "PULSE_SERVER": f"unix:{folder}/s",
+            "ALSA_CONFIG_PATH": str(folder / "alsa.conf"),
+        }
+        options = "-n --daemonize=no --exit-idle-time=-1 --use-pid-file=no --disable-shm=yes"
+        modules = [
+            "--load=module-null-sink sink_name=mic rate=16000 channels=1 format=s16le norewinds=1",
+            f"--load=module-native-protocol-unix socket={folder}/s auth-anonymous=1",
+        ]
+        self.process = self._start("pulseaudio", *options.split(), "--realtime=no", *modules)
+        self._players = []
+        wait_for((folder / "s").exists)
+
+    def _start(self, *command):
+        return subprocess.Popen(command, env=self.env, stderr=subprocess.DEVNULL)
+
+    def play(self, path):
+        self._players.append(self._start("paplay", "-d", "mic", path))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        for process in (*self._players, self.process):
+            process.kill()
+            process.wait()
+
+
+def write_toy_model(folder, **changes):
+    """A format 1 model that calls every loud block speech, and all speech "hum". Never edit the
+    format here: this stands for the folders that users have stored."""
+    network = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        toy (float[streams, frames, 64] frames, float[streams, 1] state)
+            => (float[streams, blocks] speech, float[streams, 1] next_state,
+                float[streams, blocks, 2] only)
+            <int64 energy = {0}, int64[3] by_block = {0, -1, 10}, float floor = {-50},
+             float[2] logits = {4, 0}, int64[1] last = {2}> {
+            column = Gather <axis = 2> (frames, energy)
+            blocked = Reshape (column, by_block)
+            loudest = ReduceMax <axes = [2], keepdims = 0> (blocked)
+            loud = Greater (loudest, floor)
+            speech = Cast <to = 1> (loud)
+            wide = Unsqueeze (speech, last)
+            only = Mul (wide, logits)
+            next_state = Identity (state)
+        }""")
+    spec = {
+        "format_version": 1,
+        "name": "toy",
+        "labels": ["hum", "\x1b[31m[bold]ü"],
+        "features": {"rate": 16000, "block_frames": 10},
+        "network": {"file": "toy.onnx", "delay_frames": 0},
+        "members": [{"output": "only", "weight": 1}],
+        "fusion": {"bias": [0, 0], "doubt_s": 0, "fade_s": 5},
+        "thresholds": {
+            "speech_start": 0.9,
+            "speech_continue": 0.5,
+            "min_speech_s": 1,
+            "decide": 0.8,
+            "keep": 0.5,
+            "unknown_after_s": 4,
+        },
+        "licence": "CC0",
+    }
+    folder.mkdir(exist_ok=True)
+    onnx.save(network, folder / "toy.onnx")
+    (folder / "model.json").write_text(json.dumps(spec | changes))
+    return folder

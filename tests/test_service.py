@@ -1,0 +1,77 @@
+"""What can be checked of the units where no systemd manager runs."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import PATIENCE_S, ROOT, assert_refused, streamd
+
+UNITS = ROOT / "systemd"
+PROGRAM = str(Path(sys.executable).with_name("streamd"))
+
+
+@pytest.fixture
+def manager(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(str(tmp_path / "notify"))
+        listener.settimeout(PATIENCE_S)
+        yield listener
+
+
+@pytest.mark.parametrize("unit", ["streamd.service", "user/streamd.service"])
+def test_systemd_finds_nothing_wrong_with_the_unit(program, tmp_path, unit):
+    text = re.sub(r"(?m)^ExecStart=\S+", f"ExecStart={PROGRAM}", (UNITS / unit).read_text())
+    (tmp_path / "streamd.service").write_text(text)
+    command = [
+        program("systemd-analyze"),
+        "verify",
+        "--recursive-errors=no",
+        tmp_path / "streamd.service",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_system_unit_is_hardened(program):
+    options = "security", "--offline=true", "--threshold=20"
+    result = subprocess.run(
+        [program("systemd-analyze"), *options, UNITS / "streamd.service"], capture_output=True
+    )
+    assert result.returncode == 0, result.stdout.decode()[-200:]
+
+
+def test_the_units_command_with_the_example_config_is_ready_only_once_compiled(
+    sound_server, manager, listen, tmp_path
+):
+    _, *args = re.search(r"(?m)^ExecStart=(.*)", (UNITS / "streamd.service").read_text())[1].split()
+    args = [arg.replace("/etc/streamd", str(UNITS)) for arg in args]
+    env = sound_server.env | {
+        "NOTIFY_SOCKET": manager.getsockname(),
+        "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
+    }
+    with subprocess.Popen([PROGRAM, *args, "--publish", f"ipc://{tmp_path}/s"], env=env) as process:
+        try:
+            assert manager.recv(64) == b"READY=1"
+            assert list((tmp_path / "cache").rglob("*.nbc"))
+            assert [manager.recv(64), manager.recv(64)] == [b"WATCHDOG=1"] * 2
+            assert listen(f"ipc://{tmp_path}/s").until("status/")["input"] == "mic"
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0
+    assert b"STOPPING=1" in iter(lambda: manager.recv(64), None)
+
+
+def test_a_daemon_that_cannot_start_never_says_ready(manager, tmp_path):
+    options = "--input", "none", "--publish", f"ipc://{tmp_path}/s", "--model", tmp_path
+    assert_refused(
+        streamd("run", *options, env=os.environ | {"NOTIFY_SOCKET": manager.getsockname()}),
+        "model.json",
+    )
+    manager.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        manager.recv(64)

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamd import StreamdError
+from streamd.sources.microphone import Device, choose
+from streamd.sources.pcm import PcmDecoder
+from streamd.sources.ring import Ring
+
+
+@given(st.lists(st.one_of(st.integers(0, 12), st.just("read")), max_size=60))
+def test_the_ring_delivers_in_order_whatever_it_does_not_count_as_dropped(actions):
+    ring, queue, dropped, sent = Ring(10, 2), [], [], 0
+    for action in [*actions, "read"]:
+        if action == "read":
+            assert ring.read().tolist() == queue
+            queue = []
+            continue
+        block = np.arange(sent, sent := sent + 2 * action).reshape(-1, 2)
+        ring.write(block)
+        if len(queue) + action <= 10:
+            queue += block.tolist()
+        else:
+            dropped.append(action)
+    assert (ring.overruns, ring.dropped_frames) == (len(dropped), sum(dropped))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "data", "expected"),
+    [
+        ("s16le", b"\x00\x40\x00\x80", [16384, -32768]),
+        ("f32le", b"\x00\x00\x00\x3f", [16384]),
+        ("mulaw", b"\xff\x80\x00", [0, 32124, -32124]),  # From the tables of G.711.
+        ("alaw", b"\xd5\xaa\x2a", [8, 32256, -32256]),
+    ],
+)
+def test_raw_encodings_decode_to_their_standard_values(encoding, data, expected):
+    assert (PcmDecoder(8000, encoding, 1)(data) * 32768).tolist() == expected
+
+
+@given(st.lists(st.integers(0, 120), max_size=10))
+def test_frames_split_between_reads_come_out_whole(cuts):
+    samples, decode = np.arange(60, dtype="<i2").reshape(-1, 3), PcmDecoder(8000, "s16le", 3)
+    parts = np.split(np.frombuffer(samples.tobytes(), np.uint8), sorted(cuts))
+    np.testing.assert_array_equal(
+        np.concatenate([decode(p.tobytes()) for p in parts]) * 32768, samples
+    )
+
+
+def test_a_device_is_chosen_by_default_by_name_or_by_part_of_its_name():
+    inputs = [
+        Device(i, name, 48000, 2, i == 2) for i, name in enumerate(["USB", "USB Array", "Built-in"])
+    ]
+    assert [choose(name, inputs).number for name in ("USB", "array", "")] == [0, 1, 2]
+    with pytest.raises(StreamdError, match=r'several inputs match: "USB", "USB Array"$'):
+        choose("usb", inputs)
+    with pytest.raises(StreamdError, match="no inputs"):
+        choose("", [])

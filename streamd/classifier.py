@@ -1,6 +1,7 @@
 """The engine for Python programs."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from .engine import Engine
 from .events import End, Event
 from .inference.model import Model
+from .routing import Routing
 from .sources.files import AudioFile
 
 
@@ -15,9 +17,9 @@ class Stream:
     """One stream of audio. Use each from one thread at a time."""
 
     def __init__(
-        self, model: Model, name: str, rate: float, new_speaker_after_s: float | None
+        self, engine: Engine, name: str, rate: float, new_speaker_after_s: float | None
     ) -> None:
-        self._engine, self._name = Engine(model), name
+        self._engine, self._name = engine, name
         self._engine.open(name, rate, new_speaker_after_s)
 
     def push(self, samples: ArrayLike) -> list[Event]:
@@ -37,14 +39,22 @@ class Stream:
 class Classifier:
     """`model` is "default", "light" or a model folder. Threads may share a classifier."""
 
-    def __init__(self, model: str | os.PathLike[str] = "default") -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "default",
+        *,
+        accents: Sequence[str] | None = None,
+        priors: Mapping[str, float] | None = None,
+        routes: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self._model = Model(model)
-        self.labels = self._model.spec.labels
+        self._routing = Routing(self._model.spec.labels, accents, priors, routes)
+        self.labels = self._routing.candidates
 
     def stream(
         self, rate: float, name: str = "stream", new_speaker_after_s: float | None = None
     ) -> Stream:
-        return Stream(self._model, name, rate, new_speaker_after_s)
+        return Stream(Engine(self._model, self._routing), name, rate, new_speaker_after_s)
 
     def classify(self, path: str | os.PathLike[str], seconds: float | None = None) -> End:
         """The verdict on an audio file, or on its first `seconds`."""

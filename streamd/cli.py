@@ -9,8 +9,11 @@ import click
 from .commands.classify import classify
 from .commands.demo import demo
 from .commands.devices import devices
+from .commands.evaluate import evaluate
 from .commands.features import features
 from .commands.run import run
+from .commands.send import send
+from .commands.train import train
 from .commands.watch import watch
 from .errors import StreamdError, printable
 
@@ -24,7 +27,7 @@ class _OneLine(logging.Formatter):
 
 
 @click.group(
-    commands=[run, demo, watch, classify, features, devices],
+    commands=[run, demo, watch, send, classify, features, devices, train, evaluate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="accent-streamd")
@@ -37,8 +40,9 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
-    _log.addHandler(handler)
-    _log.setLevel(logging.INFO)
+    for log in _log, logging.getLogger("export"):
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
     try:
         status = _streamd(prog_name="streamd", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -2,25 +2,44 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any
 
 import msgspec
 
+from .binding import is_local
 from .errors import StreamdError
 from .wire import DEFAULT_ENDPOINT
 
-Encoding = Literal["s16le", "f32le", "mulaw", "alaw"]
 MICROPHONE_NEW_SPEAKER_AFTER_S = 10.0
 
 
 class Config(msgspec.Struct, frozen=True):
-    input: str = "mic"
+    input: str | None = None
+    ingest: str | None = None
+    audiosocket: str | None = None
+    websocket: str | None = None
     publish: str = DEFAULT_ENDPOINT
     model: str = "default"
+    accents: tuple[str, ...] = ()
+    priors: dict[str, float] = {}
+    routes: dict[str, tuple[str, ...]] = {}
     rate: int = 16000
-    encoding: Encoding = "s16le"
+    encoding: str = "s16le"
     channels: int = 1
     new_speaker_after_s: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    both_tracks: bool = False
+    origins: tuple[str, ...] = ()
+    max_streams: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    idle_timeout_s: Annotated[float, msgspec.Meta(gt=0)] = 3600.0
+    trusted_network: bool = False
+
+    @property
+    def has_network(self) -> bool:
+        return bool(self.ingest or self.audiosocket or self.websocket)
+
+    @property
+    def source(self) -> str:
+        return self.input or ("none" if self.has_network else "mic")
 
 
 def _convert(values: dict[str, Any], origin: str) -> Config:
@@ -30,10 +49,6 @@ def _convert(values: dict[str, Any], origin: str) -> Config:
             raise StreamdError(f'{origin}: unknown key "{key}"; the keys are {", ".join(keys)}')
         if isinstance(value, str) and (not value or "\0" in value):
             raise StreamdError(f'{origin}: "{key}" is empty, or holds a null character')
-        if key == "encoding" and value not in get_args(Encoding):
-            raise StreamdError(
-                f'{origin}: encoding "{value}" is none of {", ".join(get_args(Encoding))}'
-            )
     try:
         return msgspec.convert(values, Config)
     except msgspec.ValidationError as error:
@@ -41,7 +56,7 @@ def _convert(values: dict[str, Any], origin: str) -> Config:
 
 
 def load(path: str | None, flags: dict[str, Any]) -> Config:
-    """A flag that is None was not given."""
+    """A flag that is None or empty was not given."""
     values = {}
     if path is not None:
         origin = f'cannot use config "{path}"'
@@ -54,5 +69,12 @@ def load(path: str | None, flags: dict[str, Any]) -> Config:
         except tomllib.TOMLDecodeError as error:
             raise StreamdError(f"{origin}: it is not TOML: {error}") from error
         _convert(values, origin)
-    given = {key: value for key, value in flags.items() if value is not None}
-    return _convert(values | given, "bad option")
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    config = _convert(values | given, "bad option")
+    for key in "publish", "ingest", "audiosocket", "websocket":
+        if (address := getattr(config, key)) and not (is_local(address) or config.trusted_network):
+            raise StreamdError(
+                f'{key} = "{address}" is open to other machines, and nothing is authenticated; '
+                "set trusted_network if a firewall keeps strangers out"
+            )
+    return config

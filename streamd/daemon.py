@@ -1,103 +1,150 @@
-"""The daemon's loop: an input, through the engine, to the publisher."""
+"""The daemon: its inputs, through the switchboard, until it is stopped."""
 
+import asyncio
+import gc
 import logging
+import resource
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, suppress
 
-import zmq
+import uvloop
 
+from .capacity import Capacity
 from .config import MICROPHONE_NEW_SPEAKER_AFTER_S, Config
 from .engine import Engine
 from .inference.model import Model
 from .notify import notify
+from .pcm import Format
 from .publisher import Publisher
+from .routing import Routing
 from .sources.microphone import Microphone
 from .sources.paced import PacedFile
-from .sources.pcm import StandardInput
 from .sources.source import Source
+from .sources.stdin import StandardInput
+from .switchboard import Switchboard
 
 _STATUS_EVERY_S = 1.0
-_TICK_MS = 40  # For inputs that are read by the clock.
-_IDLE_TICK_MS = 250  # Otherwise. It bounds the wait for a stop.
+_READ_EVERY_S = 0.04
 
 _log = logging.getLogger(__name__)
 
 
 def _open_source(config: Config) -> Source | None:
-    kind, _, device = config.input.partition(":")
+    kind, _, device = config.source.partition(":")
     if kind == "mic":
         return Microphone(device)
-    if config.input == "-":
-        return StandardInput(config.rate, config.encoding, config.channels)
-    return None if config.input == "none" else PacedFile(config.input)
+    if config.source == "-":
+        return StandardInput(Format(config.rate, config.encoding, config.channels))
+    return None if config.source == "none" else PacedFile(config.source)
+
+
+async def _open_network(config: Config, board: Switchboard, stack: AsyncExitStack) -> list[str]:
+    """Returns where each input listens. Only those that are used are imported."""
+    with suppress(ValueError):  # A call may be a connection, and the usual limit is 1,024.
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, 2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1:]
+        )
+    places = []
+    if config.ingest:
+        from .network.ingest import Ingest
+
+        ingest = Ingest(config.ingest, board, config.idle_timeout_s)
+        stack.callback(ingest.close)
+        places.append(f"ingest on {ingest.address}")
+    if config.audiosocket:
+        from .network.audiosocket import AudioSocket
+
+        audiosocket = await AudioSocket().start(config.audiosocket, board)
+        stack.callback(audiosocket.close)
+        places.append(f"audiosocket on {audiosocket.address}")
+    if config.websocket:
+        from .network.websocket import WebSocket
+
+        websocket = await WebSocket().start(
+            config.websocket, board, config.both_tracks, config.origins
+        )
+        stack.push_async_callback(websocket.close)
+        places.append(f"websocket on {websocket.address}")
+    return places
 
 
 class _Daemon:
-    def __init__(self, config: Config, resources: ExitStack) -> None:
-        self._config = config
-        self._stopping = False
+    def __init__(self, config: Config, stack: AsyncExitStack) -> None:
+        self._config, self._stack, self._loop = config, stack, asyncio.get_running_loop()
         self._source = source = _open_source(config)
         if source:
-            resources.callback(source.close)
-        self._publisher = Publisher(config.publish)
-        resources.callback(self._publisher.close)
+            stack.callback(source.close)
+        self._publisher = publisher = Publisher(config.publish)
+        stack.callback(publisher.close)
         model = Model(config.model)
-        self._model_name = model.spec.name
-        self._engine = Engine(model)
+        routing = Routing(model.spec.labels, config.accents, config.priors, config.routes)
+        self._model_name, self._engine = model.spec.name, Engine(model, routing)
+        capacity = Capacity(model, config.max_streams) if config.has_network else None
+        self._board = Switchboard(self._engine, publisher, capacity, config.new_speaker_after_s)
+        self._stopped: asyncio.Future[str] = self._loop.create_future()  # With the reason.
+        self._reported_at, self._reported_cpu_s = time.monotonic(), time.process_time()
+
+    async def serve(self) -> None:
+        config, loop, publisher, source = self._config, self._loop, self._publisher, self._source
+        places = await _open_network(config, self._board, self._stack) if config.has_network else []
         if source:
             patience_s = config.new_speaker_after_s
             if patience_s is None and isinstance(source, Microphone):
                 patience_s = MICROPHONE_NEW_SPEAKER_AFTER_S
             self._engine.open(source.stream, source.rate, patience_s)
             source.start()
-        self._reported_at, self._reported_cpu_s = time.monotonic(), time.process_time()
-
-    def serve(self) -> None:
+            loop.call_soon(self._read, source)
+        loop.add_reader(publisher.fileno, publisher.greet_subscribers)
+        loop.call_later(_STATUS_EVERY_S, self._report)
+        loop.set_exception_handler(self._fail)
         for number in signal.SIGTERM, signal.SIGINT:
-            signal.signal(number, self._stop)
-        endpoint = self._publisher.endpoint
-        _log.info(
-            'ready: input "%s", model "%s", publishing on %s',
-            self._config.input,
-            self._model_name,
-            endpoint,
-        )
+            loop.add_signal_handler(number, self._stop, "shutdown")
+        gc.freeze()  # Or a full collection would walk all of Numba's objects, for 50 ms and more.
+        settings = [f'input "{config.source}"', f'model "{self._model_name}"', *places]
+        _log.info("ready: %s, publishing on %s", ", ".join(settings), publisher.endpoint)
         notify("READY=1")
+
         reason = "error"
         try:
-            reason = self._loop()
+            reason = await self._stopped
         finally:
             notify("STOPPING=1")
-            if self._source:
-                self._publisher.publish(self._engine.close(self._source.stream, reason))
+            loop.remove_reader(publisher.fileno)
+            self._end_source(reason)
+            self._board.shut_down("error" if reason == "error" else "shutdown")
 
-    def _stop(self, *_signal: object) -> None:
-        self._stopping = True
+    def _stop(self, reason: str) -> None:
+        if not self._stopped.done():
+            self._stopped.set_result(reason)
 
-    def _loop(self) -> str:
-        """Returns the reason why the stream ends."""
-        source, publisher = self._source, self._publisher
-        poller = zmq.Poller()
-        poller.register(publisher.socket, zmq.POLLIN)
-        if source and source.fileno is not None:
-            poller.register(source.fileno, zmq.POLLIN)
-        clocked = source is not None and source.fileno is None
+    def _fail(self, _loop: object, context: dict[str, object]) -> None:
+        """A callback raised. To go on would leave its work undone for ever, and nobody told."""
+        error = context.get("exception")
+        if isinstance(error, OSError):  # One connection's trouble, or too many of them.
+            self._board.complain("network", error)
+        elif isinstance(error, Exception) and not self._stopped.done():
+            self._stopped.set_exception(error)
 
-        while not self._stopping:
-            ready = dict(poller.poll(_TICK_MS if clocked else _IDLE_TICK_MS))
-            if publisher.socket in ready:
-                publisher.greet_subscribers()
-            if source and (clocked or source.fileno in ready):
-                if (samples := source.read()) is None:
-                    return "ended"
-                self._engine.push(source.stream, samples)
-                publisher.publish(self._engine.step())
-            if time.monotonic() - self._reported_at >= _STATUS_EVERY_S:
-                self._report()
-        return "shutdown"
+    def _read(self, source: Source) -> None:
+        if self._stopped.done():
+            return
+        if (samples := source.read()) is not None:
+            self._board.hear(source.stream, samples)
+            self._loop.call_later(0 if source.eager else _READ_EVERY_S, self._read, source)
+        elif self._config.has_network:
+            self._end_source("ended")
+        else:
+            self._stop("ended")
+
+    def _end_source(self, reason: str) -> None:
+        if self._source:
+            self._board.announce(self._engine.close(self._source.stream, reason))
+            self._source = None
 
     def _report(self) -> None:
+        if self._stopped.done():
+            return
         now, cpu_s, source = time.monotonic(), time.process_time(), self._source
         self._publisher.publish_status(
             {
@@ -108,13 +155,20 @@ class _Daemon:
                 "overruns": source.overruns if source else 0,
                 "dropped_s": source.dropped_s if source else 0.0,
                 "load": (cpu_s - self._reported_cpu_s) / (now - self._reported_at),
+                "capacity_used": round(abs(self._board.used), 6),
+                **self._board.counts,
             }
         )
         self._reported_at, self._reported_cpu_s = now, cpu_s
         notify("WATCHDOG=1")
+        self._loop.call_later(_STATUS_EVERY_S, self._report)
+
+
+async def _run(config: Config) -> None:
+    async with AsyncExitStack() as stack:
+        await _Daemon(config, stack).serve()
 
 
 def run(config: Config) -> None:
-    """Serve until the input ends or a signal comes. Call it on the main thread."""
-    with ExitStack() as resources:
-        _Daemon(config, resources).serve()
+    """Serve until a signal comes, or the only input ends. Call it on the main thread."""
+    uvloop.run(_run(config))

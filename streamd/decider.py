@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .events import Decision, End, Event, Posterior, State
 from .features.layout import FRAME_RATE
 from .inference.spec import Spec
+from .routing import Routing
 
 # Across a pause this short, speech counts as going on, and the lower threshold holds.
 _PAUSE_FRAMES = 40
@@ -21,46 +22,62 @@ class _Speaker:
     speech_frames: int = 0
     since_s: float | None = None
     posterior: dict[str, float] | None = None
-    accent: str | None = None
+    routes: dict[str, float] | None = None  # Only where accents are grouped.
+    route: str | None = None
+    accent: str | None = None  # The likeliest in `route`.
 
 
 class Decider:
     """After `new_speaker_after_s` without speech, if given, the speaker is forgotten."""
 
-    def __init__(self, stream: str, spec: Spec, new_speaker_after_s: float | None = None) -> None:
-        self._stream, self._spec = stream, spec
+    def __init__(
+        self,
+        stream: str,
+        spec: Spec,
+        new_speaker_after_s: float | None = None,
+        routing: Routing | None = None,
+    ) -> None:
+        self._stream, self._spec, self._routing = stream, spec, routing or Routing(spec.labels)
         self._patience_frames = (new_speaker_after_s or math.inf) * FRAME_RATE
         self._block_frames = spec.features.block_frames
         self._block_s = self._block_frames / FRAME_RATE
         self._fade = math.exp(-self._block_s / spec.fusion.fade_s)
         self._speaker = _Speaker([0.0] * len(spec.labels))
+        self.muted = False
         self._heard_frames = 0
+        self._absent_frames = 0  # Quiet ones, less those that were muted.
         self._quiet_frames = math.inf
 
     def hear(
         self, speech: float, logits: Sequence[float], limit_s: float = math.inf
     ) -> list[Event]:
         """Take the next block. `limit_s` is where the audio ends, if the block runs past that."""
-        thresholds, speaker = self._spec.thresholds, self._speaker
+        thresholds, speaker, routing = self._spec.thresholds, self._speaker, self._routing
         self._heard_frames += self._block_frames
         audio_s = min(self._heard_frames / FRAME_RATE, limit_s)
         talking = self._quiet_frames <= _PAUSE_FRAMES
         if not speech >= (thresholds.speech_continue if talking else thresholds.speech_start):
             self._quiet_frames += self._block_frames
-            if speaker.speech_frames and self._quiet_frames >= self._patience_frames:
+            self._absent_frames += 0 if self.muted else self._block_frames
+            if speaker.speech_frames and self._absent_frames >= self._patience_frames:
                 return self.forget(audio_s)
             return []
 
-        self._quiet_frames = 0
+        self._quiet_frames = self._absent_frames = 0
         speaker.speech_frames += self._block_frames
         if speaker.since_s is None:
             start = self._heard_frames - self._block_frames - self._spec.network.delay_frames
             speaker.since_s = max(start, 0) / FRAME_RATE
         posterior = speaker.posterior = self._accumulate(speech * self._block_s, logits)
-        standing, speaker.accent = speaker.accent, self._choose(posterior)
-        events: list[Event] = [Posterior(*self._header(audio_s), dict(posterior))]
-        if speaker.accent != standing:
-            confidence = posterior[speaker.accent] if speaker.accent else None
+        routes = routing.add_up(posterior)
+        speaker.routes = routes if routing.grouped else None
+        standing, route = speaker.route, self._choose(routes)
+        speaker.route = route
+        speaker.accent = route and max(routing.routes[route], key=posterior.__getitem__)
+        copies = dict(posterior), speaker.routes and dict(routes)
+        events: list[Event] = [Posterior(*self._header(audio_s), *copies)]
+        if route != standing:
+            confidence = routes[route] if route else None
             events.append(Decision(*self._header(audio_s), confidence, speaker.since_s))
         return events
 
@@ -70,7 +87,7 @@ class Decider:
         return [Decision(*self._header(audio_s), None, None)] if standing else []
 
     def end(self, audio_s: float, reason: str) -> End:
-        return End(*self._header(audio_s), reason, self._speaker.posterior)
+        return End(*self._header(audio_s), reason, self._speaker.posterior, self._speaker.routes)
 
     def _accumulate(self, seconds: float, logits: Sequence[float]) -> dict[str, float]:
         speaker, fusion, fade = self._speaker, self._spec.fusion, self._fade
@@ -79,26 +96,33 @@ class Decider:
             old * fade + (new + bias) * seconds
             for old, new, bias in zip(speaker.evidence, logits, fusion.bias, strict=True)
         ]
-        top, weight_s = max(speaker.evidence), speaker.weight_s + fusion.doubt_s
-        odds = [math.exp((evidence - top) / weight_s) for evidence in speaker.evidence]
+        routing, weight_s = self._routing, speaker.weight_s + fusion.doubt_s
+        scores = [
+            speaker.evidence[i] / weight_s + log_prior
+            for i, log_prior in zip(routing.indices, routing.log_priors, strict=True)
+        ]
+        top = max(scores)
+        odds = [math.exp(score - top) for score in scores]
         total = sum(odds)
-        return {label: odd / total for label, odd in zip(self._spec.labels, odds, strict=True)}
+        return {label: odd / total for label, odd in zip(routing.candidates, odds, strict=True)}
 
-    def _choose(self, posterior: dict[str, float]) -> str | None:
+    def _choose(self, routes: dict[str, float]) -> str | None:
         thresholds, speaker = self._spec.thresholds, self._speaker
         if speaker.speech_frames / FRAME_RATE < thresholds.min_speech_s:
             return None
-        best = max(posterior, key=posterior.__getitem__)
-        if posterior[best] >= thresholds.decide:
+        best = max(routes, key=routes.__getitem__)
+        if routes[best] >= thresholds.decide:
             return best
-        if speaker.accent and posterior[speaker.accent] >= thresholds.keep:
-            return speaker.accent
+        if speaker.route and routes[speaker.route] >= thresholds.keep:
+            return speaker.route
         return None
 
-    def _header(self, audio_s: float) -> tuple[str, float, float, str, str | None, State]:
+    def _header(
+        self, audio_s: float
+    ) -> tuple[str, float, float, str, str | None, str | None, State]:
         accent, speech_s = self._speaker.accent, self._speaker.speech_frames / FRAME_RATE
         undecided: State = (
             "unknown" if speech_s >= self._spec.thresholds.unknown_after_s else "listening"
         )
         state: State = "decided" if accent else undecided
-        return self._stream, audio_s, speech_s, self._spec.name, accent, state
+        return self._stream, audio_s, speech_s, self._spec.name, accent, self._speaker.route, state

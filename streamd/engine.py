@@ -1,5 +1,7 @@
 """The engine: audio of many streams in, events out. It knows no socket, clock or device."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,45 +11,41 @@ from .events import Event
 from .features.analyser import Analyser
 from .features.backlog import Backlog
 from .inference.model import Model
+from .routing import Routing
+from .samples import to_mono
+from .wire import MAX_ID_CHARACTERS
 
-_MAX_ID_CHARACTERS = 255
-_BATCH_BLOCKS = 128  # Over all streams. It bounds the memory of a pass.
+_BATCH_BLOCKS = 48  # Over all streams. It bounds the memory of a pass.
 
 
+@dataclass
 class _Stream:
     """All of one stream's state."""
 
-    def __init__(
-        self,
-        name: str,
-        rate: float,
-        new_speaker_after_s: float | None,
-        model: Model,
-        analyser: Analyser,
-    ) -> None:
-        self.settings = name, rate, new_speaker_after_s
-        self.backlog = Backlog(rate, analyser)
-        self.feature_state = analyser.new_states(1)[0]
-        self.network_state = model.new_states(1)[0]
-        self.decider = Decider(name, model.spec, new_speaker_after_s)
+    settings: tuple[str, float, float | None]
+    backlog: Backlog
+    feature_state: np.ndarray
+    network_state: np.ndarray
+    decider: Decider
 
 
 class Engine:
     """Use it from one thread. Its kernels are compiled once the constructor returns."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, routing: Routing | None = None) -> None:
+        self._model, self._routing = model, routing or Routing(model.spec.labels)
         self._block_frames = model.spec.features.block_frames
         self._analyser = Analyser(model.spec.features.rate)
         self._streams: dict[str, _Stream] = {}
+        self._queued: dict[str, _Stream] = {}  # Those with audio since the last step.
 
     def __len__(self) -> int:
         return len(self._streams)
 
     def open(self, name: str, rate: float, new_speaker_after_s: float | None = None) -> None:
-        if not 0 < len(name) <= _MAX_ID_CHARACTERS or "/" in name or not name.isprintable():
+        if not 0 < len(name) <= MAX_ID_CHARACTERS or "/" in name or not name.isprintable():
             raise StreamdError(
-                f'"{name}" is no stream id: an id has 1 to {_MAX_ID_CHARACTERS} printable '
+                f'"{name[:80]}" is no stream id: an id has 1 to {MAX_ID_CHARACTERS} printable '
                 'characters, and no "/"'
             )
         if new_speaker_after_s is not None and not new_speaker_after_s >= 0:
@@ -56,28 +54,51 @@ class Engine:
             )
         if name in self._streams:
             raise StreamdError(f'stream "{name}" is already open')
-        self._streams[name] = _Stream(name, rate, new_speaker_after_s, self._model, self._analyser)
+        self._streams[name] = self._new_stream(name, rate, new_speaker_after_s)
 
     def push(self, name: str, samples: ArrayLike) -> None:
         """Queue audio for the next `step`."""
-        self._stream(name).backlog.push(samples)
+        stream = self._queued[name] = self._stream(name)
+        mono = to_mono(samples)
+        stream.backlog.push(np.zeros_like(mono) if stream.decider.muted else mono)
+
+    def missing_s(self, name: str) -> float:
+        """The stream's next event needs at least this much more audio."""
+        return self._stream(name).backlog.missing_s(self._block_frames)
+
+    def mute(self, name: str, muted: bool) -> None:
+        """Hear what is pushed from now as silence, of a kind that starts no new speaker."""
+        self._stream(name).decider.muted = muted
 
     def step(self) -> list[Event]:
         """Process every whole block that is queued, for all streams together."""
-        return self._drain(list(self._streams.values()))
+        queued, self._queued = self._queued, {}
+        return self._drain(list(queued.values()))
 
     def reset(self, name: str) -> list[Event]:
-        """Make the stream as new. Its queued audio is dropped, and its decision lapses."""
+        """Make the stream as new, though still muted. Queued audio goes, and a decision lapses."""
         old = self._stream(name)
-        self._streams[name] = _Stream(*old.settings, self._model, self._analyser)
+        self._streams[name] = self._new_stream(*old.settings)
+        self._queued.pop(name, None)
+        self.mute(name, old.decider.muted)
         return old.decider.forget(old.backlog.received_s)
 
     def close(self, name: str, reason: str) -> list[Event]:
         """Process the rest of the stream. The last event is its `End`."""
         stream = self._stream(name)
         del self._streams[name]
+        self._queued.pop(name, None)
         stream.backlog.finish(self._block_frames, self._model.spec.network.delay_frames)
         return [*self._drain([stream]), stream.decider.end(stream.backlog.received_s, reason)]
+
+    def _new_stream(self, name: str, rate: float, new_speaker_after_s: float | None) -> _Stream:
+        return _Stream(
+            (name, rate, new_speaker_after_s),
+            Backlog(rate, self._analyser),
+            self._analyser.new_states(1)[0],
+            self._model.new_states(1)[0],
+            Decider(name, self._model.spec, new_speaker_after_s, self._routing),
+        )
 
     def _stream(self, name: str) -> _Stream:
         if name not in self._streams:

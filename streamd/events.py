@@ -14,6 +14,7 @@ class Event:
     speech_s: float
     model: str
     accent: str | None
+    route: str | None
     state: State
 
 
@@ -23,6 +24,7 @@ class Posterior(Event):
 
     kind = "posterior"
     posterior: dict[str, float]
+    routes: dict[str, float] | None
 
 
 @dataclass
@@ -41,3 +43,4 @@ class End(Event):
     kind = "end"
     reason: str
     posterior: dict[str, float] | None
+    routes: dict[str, float] | None

@@ -26,17 +26,10 @@ class Subscriber:
         self, endpoint: str = wire.DEFAULT_ENDPOINT, topics: str | Iterable[str] = ""
     ) -> None:
         self._endpoint = endpoint
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-        self._socket.linger = 0
-        self._socket.ipv6 = "[" in endpoint
+        self._socket = wire.connect(zmq.SUB, endpoint, "subscribe to")
         self._decisions: dict[bytes, tuple[str, int, float]] = {}
         for topic in [topics] if isinstance(topics, str) else topics:
             self._socket.subscribe(topic)
-        try:
-            self._socket.connect(endpoint)
-        except zmq.ZMQError as error:
-            self.close()
-            raise wire.endpoint_error("subscribe to", endpoint, error) from error
 
     def receive(self, timeout_s: float | None = None) -> Message | None:
         """The next message, or None if `timeout_s` passes first."""

@@ -15,7 +15,7 @@ _SHOWN_STREAMS = 8
 
 
 def _headline(message: Message) -> str:
-    verdict = message["accent"] or message["state"]
+    verdict = message["route"] or message["state"]
     ended = ", ended" if "reason" in message else ""
     heard = f"{message['speech_s']:.1f} s of speech in {message['audio_s']:.1f} s{ended}"
     return printable(f"{message['stream']}: {verdict} ({heard})")
@@ -23,8 +23,8 @@ def _headline(message: Message) -> str:
 
 def _panel(message: Message) -> RenderableType:
     bars = Table.grid(padding=(0, 1))
-    for label, probability in (message.get("posterior") or {}).items():
-        colour = "green" if label == message["accent"] else "blue"
+    for label, probability in (message.get("routes") or message.get("posterior") or {}).items():
+        colour = "green" if label == message["route"] else "blue"
         bar = ProgressBar(1, probability, width=40, complete_style=colour, finished_style=colour)
         bars.add_row(Text(f"  {printable(label)}"), bar, f"{probability:.2f}")
     return Group(Text(_headline(message), "bold"), bars, "")

@@ -3,6 +3,7 @@ import shutil
 import hypothesis
 import pytest
 import zmq
+from calls import Dealer
 from support import DATA, Daemon, Listener, SoundServer
 
 import streamd
@@ -61,13 +62,43 @@ def daemon():
 
 
 @pytest.fixture
-def listen():
+def context():
+    context = zmq.Context()
+    yield context
+    context.destroy(linger=0)
+
+
+@pytest.fixture
+def dealer(context):
+    """Connects a plain pyzmq sender."""
+    dealers = []
+
+    def connect(endpoint):
+        dealers.append(Dealer(context, endpoint))
+        return dealers[-1]
+
+    return connect
+
+
+@pytest.fixture
+def listen(context):
     """Connects a plain pyzmq subscriber."""
-    context, listeners = zmq.Context(), []
+    listeners = []
 
     def connect(endpoint, topic="", **socket_options):
         listeners.append(Listener(context, endpoint, topic, **socket_options))
         return listeners[-1]
 
-    yield connect
-    context.destroy(linger=0)
+    return connect
+
+
+@pytest.fixture
+def watched(daemon, listen):
+    """Starts a daemon, and returns it with a listener whose subscription has landed."""
+
+    def start(*args, **options):
+        listener = listen((running := daemon(*args, **options)).endpoint)
+        listener.until("status/")
+        return running, listener
+
+    return start

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -38,9 +39,17 @@ def rows(folder):
         return list(csv.DictReader(file))
 
 
-def streamd(*args, **options):
+def write_manifest(folder, listed):
+    with open(folder / "manifest.csv", "w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(listed[0]))
+        writer.writeheader()
+        writer.writerows(listed)
+    return folder / "manifest.csv"
+
+
+def streamd(*args, timeout=PATIENCE_S, **options):
     command = [*STREAMD, *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 
 def assert_refused(result, *words):
@@ -57,8 +66,17 @@ def assert_same_events(found, expected):
     assert [type(event) for event in found] == [type(event) for event in expected]
     for one, other in zip(map(vars, found), map(vars, expected), strict=True):
         for name, value in other.items():
-            loose = name in ("posterior", "confidence")
+            loose = name in ("posterior", "routes", "confidence")
             assert one[name] == (pytest.approx(value, abs=0.001) if loose else value)
+
+
+def assert_ends_as(message, classifier, samples, rate):
+    """An `end` map says what the engine does of `samples`."""
+    stream = classifier.stream(rate)
+    stream.push(samples)
+    expected = stream.end()[-1]
+    for name in "audio_s", "speech_s", "accent", "posterior":
+        assert message[name] == pytest.approx(getattr(expected, name), abs=0.001), name
 
 
 def wait_for(condition):
@@ -78,6 +96,7 @@ class Daemon:
     def wait_until_ready(self):
         line = self.process.stderr.readline().decode()
         assert line.startswith("streamd: ready"), line
+        self.places = dict(re.findall(r"(\w+) on (\S+),", line))
         self.endpoint = line.split()[-1]
         return self
 

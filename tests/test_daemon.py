@@ -10,23 +10,23 @@ from support import CLIP, assert_refused, pcm, read, streamd, write_toy_model
 
 SPEECH = pcm(read(CLIP))
 HEADER = {"v", "instance", "seq", "time"}
-STREAM = HEADER | {"stream", "audio_s", "speech_s", "model", "accent", "state"}
+STREAM = HEADER | {"stream", "audio_s", "speech_s", "model", "accent", "route", "state"}
 
 
-def test_the_daemon_publishes_the_engines_events_in_the_documented_maps(classifier, daemon, listen):
-    running = daemon("--input", "-")
-    listener = listen(running.endpoint)
-    listener.until("status/")
+def test_the_daemon_publishes_the_engines_events_in_the_documented_maps(classifier, watched):
+    running, listener = watched("--input", "-")
     running.feed(SPEECH, last=True)
     listener.until("end/")
     assert running.wait() == (0, "")
 
     assert {topic: set(message) for topic, message in listener.heard} == {
-        "posterior/stdin/": STREAM | {"posterior"},
+        "posterior/stdin/": STREAM | {"posterior", "routes"},
         "decision/stdin/": STREAM | {"confidence", "since_s"},
-        "end/stdin/": STREAM | {"reason", "posterior"},
+        "end/stdin/": STREAM | {"reason", "posterior", "routes"},
         "status/": HEADER
-        | {"model", "streams", "input", "input_state", "overruns", "dropped_s", "load"},
+        | {"model", "streams", "input", "input_state", "overruns", "dropped_s", "load"}
+        | {"capacity_used", "refused", "bad_messages", "vanished", "untold"}
+        | {"lost_packets", "repeated_packets"},
     }
     assert len({(message["v"], message["instance"]) for _, message in listener.heard}) == 1
     stream = classifier.stream(16000, "stdin")
@@ -40,13 +40,13 @@ def test_the_daemon_publishes_the_engines_events_in_the_documented_maps(classifi
             )
 
 
-def test_stdin_takes_a_rate_an_encoding_and_channels(classifier, daemon, listen, tmp_path):
+def test_stdin_takes_a_rate_an_encoding_and_channels(classifier, watched, tmp_path):
     stereo = np.tile(read(CLIP, 8000)[:, None], 2)
     soundfile.write(tmp_path / "a.raw", stereo, 8000, "ULAW")
     soundfile.write(tmp_path / "a.wav", stereo, 8000, "ULAW")
-    running = daemon("--input", "-", "--rate", 8000, "--encoding", "mulaw", "--channels", 2)
-    listener = listen(running.endpoint)
-    listener.until("status/")
+    running, listener = watched(
+        "--input", "-", "--rate", 8000, "--encoding", "mulaw", "--channels", 2
+    )
     running.feed((tmp_path / "a.raw").read_bytes(), last=True)
     expected = classifier.classify(tmp_path / "a.wav")
     assert listener.until("end/")["posterior"] == pytest.approx(expected.posterior, abs=0.001)
@@ -63,20 +63,16 @@ def test_a_file_is_paced_and_ends_as_classify_says(classifier, daemon, listen, t
     assert running.wait() == (0, "")
 
 
-def test_a_late_subscriber_learns_the_standing_decision(daemon, listen):
-    running = daemon("--input", "-")
-    early = listen(running.endpoint)
-    early.until("status/")
+def test_a_late_subscriber_learns_the_standing_decision(watched, listen):
+    running, early = watched("--input", "-")
     running.feed(SPEECH)
     decision = early.until("decision/")
     for topic in "", "decision/", "decision/stdin/":
         assert listen(running.endpoint, topic).until("decision/") == decision
 
 
-def test_a_lapsed_decision_is_not_repeated(daemon, listen):
-    running = daemon("--input", "-", "--new-speaker-after-s", 2)
-    early = listen(running.endpoint)
-    early.until("status/")
+def test_a_lapsed_decision_is_not_repeated(watched, listen):
+    running, early = watched("--input", "-", "--new-speaker-after-s", 2)
     running.feed(SPEECH + bytes(4 * 32000))
     early.until("decision/", lambda message: not message["accent"])
     late = listen(running.endpoint)
@@ -106,10 +102,8 @@ def test_a_stalled_subscriber_harms_nobody(daemon, listen, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_ends_the_stream_and_exits_cleanly(daemon, listen, number):
-    running = daemon("--input", "-")
-    listener = listen(running.endpoint)
-    listener.until("status/")
+def test_a_signal_ends_the_stream_and_exits_cleanly(watched, number):
+    running, listener = watched("--input", "-")
     running.feed(SPEECH)
     decision = listener.until("decision/")
     running.process.send_signal(number)
@@ -128,6 +122,8 @@ def test_a_busy_port_gets_one_line():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         endpoint = f"tcp://127.0.0.1:{holder.getsockname()[1]}"
         assert_refused(streamd("run", "--input", "none", "--publish", endpoint), endpoint, "in use")
+        options = "--publish", "tcp://127.0.0.1:*", "--websocket", endpoint.removeprefix("tcp://")
+        assert_refused(streamd("run", *options), options[-1], "in use")
 
 
 def test_an_ipc_path_is_taken_over_only_from_a_dead_daemon(daemon, listen, tmp_path):
@@ -155,6 +151,9 @@ def test_an_ipc_path_is_taken_over_only_from_a_dead_daemon(daemon, listen, tmp_p
             ["--input", "none", "--publish", "tcp://127.0.0.1:*", "--model", "heavy"],
             "default and light",
         ),
+        (["--ingest", "tcp://*:5557"], "trusted_network"),
+        (["--websocket", "0.0.0.0:8765"], "trusted_network"),
+        (["--audiosocket", ":port", "--publish", "tcp://127.0.0.1:*"], "127.0.0.1:9092"),
         (["--colour"], "--colour"),
     ],
 )

@@ -50,7 +50,7 @@ def test_even_certainty_waits_for_the_minimum_of_speech():
     hear(decider, 3, speech=0)
     assert {(e.accent, e.state) for e in hear(decider, 1.8, 0.999)} == {(None, "listening")}
     (decision,) = decisions(hear(decider, 5, 0.999))
-    assert decision == Decision("s", 5.0, 2.0, "m", "a", "decided", pytest.approx(0.999), 2.8)
+    assert decision == Decision("s", 5.0, 2.0, "m", "a", "a", "decided", pytest.approx(0.999), 2.8)
 
 
 def test_a_decision_is_kept_at_a_level_that_would_not_make_one():

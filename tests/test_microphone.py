@@ -23,13 +23,11 @@ def test_a_test_speaker_is_heard_and_a_plain_subscriber_reads_the_accent(
     assert (decision["accent"], decision["state"]) == ("british_irish", "decided")
 
 
-def test_a_long_silence_on_a_named_microphone_starts_a_new_speaker(
-    sound_server, daemon, listen, tmp_path
-):
+def test_a_long_silence_on_a_named_microphone_starts_a_new_speaker(sound_server, watched, tmp_path):
     soundfile.write(tmp_path / "a.wav", np.r_[read(CLIP)[: 6 * 16000], np.zeros(8000)], 16000)
-    running = daemon("--input", "mic:kiosk", "--new-speaker-after-s", 1.5, env=sound_server.env)
-    listener = listen(running.endpoint)
-    listener.until("status/")
+    running, listener = watched(
+        "--input", "mic:kiosk", "--new-speaker-after-s", 1.5, env=sound_server.env
+    )
     sound_server.play(tmp_path / "a.wav")
     assert listener.until("decision/mic/")["accent"]
     lapse = listener.until("decision/mic/", lambda message: not message["speech_s"])
@@ -47,10 +45,8 @@ def test_overruns_are_counted_and_published(sound_server, daemon, listen):
     assert status["dropped_s"] > 0
 
 
-def test_a_sound_server_that_dies_ends_the_stream_and_the_daemon(sound_server, daemon, listen):
-    running = daemon(env=sound_server.env)
-    listener = listen(running.endpoint)
-    listener.until("status/")
+def test_a_sound_server_that_dies_ends_the_stream_and_the_daemon(sound_server, watched):
+    running, listener = watched(env=sound_server.env)
     sound_server.process.kill()
     assert listener.until("end/mic/")["reason"] == "error"
     status, log = running.wait()

@@ -23,24 +23,20 @@ def manager(tmp_path):
         yield listener
 
 
-@pytest.mark.parametrize("unit", ["streamd.service", "user/streamd.service"])
+@pytest.mark.parametrize("unit", ["streamd.service", "streamd@.service", "user/streamd.service"])
 def test_systemd_finds_nothing_wrong_with_the_unit(program, tmp_path, unit):
     text = re.sub(r"(?m)^ExecStart=\S+", f"ExecStart={PROGRAM}", (UNITS / unit).read_text())
-    (tmp_path / "streamd.service").write_text(text)
-    command = [
-        program("systemd-analyze"),
-        "verify",
-        "--recursive-errors=no",
-        tmp_path / "streamd.service",
-    ]
+    (path := tmp_path / Path(unit).name).write_text(text)
+    command = [program("systemd-analyze"), "verify", "--recursive-errors=no", path]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 
 
-def test_the_system_unit_is_hardened(program):
+@pytest.mark.parametrize("unit", ["streamd.service", "streamd@.service"])
+def test_the_system_units_are_hardened(program, unit):
     options = "security", "--offline=true", "--threshold=20"
     result = subprocess.run(
-        [program("systemd-analyze"), *options, UNITS / "streamd.service"], capture_output=True
+        [program("systemd-analyze"), *options, UNITS / unit], capture_output=True
     )
     assert result.returncode == 0, result.stdout.decode()[-200:]
 

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamd import StreamdError
+from streamd.pcm import Format, PcmBuffer
+from streamd.samples import to_mono
 from streamd.sources.microphone import Device, choose
-from streamd.sources.pcm import PcmDecoder
 from streamd.sources.ring import Ring
 
 
@@ -36,16 +37,19 @@ def test_the_ring_delivers_in_order_whatever_it_does_not_count_as_dropped(action
     ],
 )
 def test_raw_encodings_decode_to_their_standard_values(encoding, data, expected):
-    assert (PcmDecoder(8000, encoding, 1)(data) * 32768).tolist() == expected
+    buffer = PcmBuffer(Format(8000, encoding))
+    buffer.pending += data
+    assert (to_mono(buffer.take()) * 32768).tolist() == expected
 
 
 @given(st.lists(st.integers(0, 120), max_size=10))
 def test_frames_split_between_reads_come_out_whole(cuts):
-    samples, decode = np.arange(60, dtype="<i2").reshape(-1, 3), PcmDecoder(8000, "s16le", 3)
-    parts = np.split(np.frombuffer(samples.tobytes(), np.uint8), sorted(cuts))
-    np.testing.assert_array_equal(
-        np.concatenate([decode(p.tobytes()) for p in parts]) * 32768, samples
-    )
+    samples, buffer = np.arange(60, dtype="<i2").reshape(-1, 3), PcmBuffer(Format(8000, "s16le", 3))
+    taken = []
+    for part in np.split(np.frombuffer(samples.tobytes(), np.uint8), sorted(cuts)):
+        buffer.pending += part.tobytes()
+        taken.append(buffer.take())
+    np.testing.assert_array_equal(np.concatenate(taken), samples)
 
 
 def test_a_device_is_chosen_by_default_by_name_or_by_part_of_its_name():

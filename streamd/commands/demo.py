@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..errors import StreamdError
+from . import options
 
 if TYPE_CHECKING:
     from ..view import View
@@ -25,8 +26,8 @@ def _play(clip: Path, model: str, view: "View") -> None:
         tempfile.TemporaryDirectory() as folder,
         Subscriber(endpoint := f"ipc://{folder}/s") as subscriber,
     ):
-        options = ["--input", str(clip), "--model", model, "--publish", endpoint]
-        command = [sys.executable, "-P", "-m", "streamd", "run", *options]
+        flags = ["--input", str(clip), "--model", model, "--publish", endpoint]
+        command = [sys.executable, "-P", "-m", "streamd", "run", *flags]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
             try:
                 while (message := subscriber.receive(timeout_s=1)) or daemon.poll() is None:
@@ -41,9 +42,7 @@ def _play(clip: Path, model: str, view: "View") -> None:
 
 
 @click.command()
-@click.option(
-    "--model", default="default", metavar="NAME_OR_DIR", help="default, light or a model folder."
-)
+@options.model()
 def demo(model: str) -> None:
     """Run the daemon on bundled synthetic speech, and watch it decide."""
     from ..view import View

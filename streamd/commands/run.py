@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ..wire import DEFAULT_ENDPOINT
+from . import options
 
 
 @click.command()
@@ -14,12 +15,17 @@ from ..wire import DEFAULT_ENDPOINT
 @click.option(
     "--input",
     metavar="SOURCE",
-    help="mic, mic:NAME, a file, - for raw PCM on stdin, or none.  [default: mic]",
+    help="mic, mic:NAME, a file, - for raw PCM on stdin, or none.  "
+    "[default: mic, or none beside a network input]",
 )
+@click.option("--ingest", metavar="ENDPOINT", help="Take calls from ZeroMQ DEALER sockets.")
+@click.option("--audiosocket", metavar="HOST:PORT", help="Take calls from Asterisk.")
+@click.option("--websocket", metavar="HOST:PORT", help="Take calls from Twilio, or as plain PCM.")
 @click.option(
     "--publish", metavar="ENDPOINT", help=f"Where to bind.  [default: {DEFAULT_ENDPOINT}]"
 )
-@click.option("--model", metavar="NAME_OR_DIR", help="default, light or a model folder.")
+@options.model(default=None)
+@options.routing
 @click.option("--rate", type=int, help="Of stdin, in Hz.  [default: 16000]")
 @click.option("--encoding", help="Of stdin: s16le, f32le, mulaw or alaw.  [default: s16le]")
 @click.option("--channels", type=int, help="Of stdin.  [default: 1]")
@@ -28,6 +34,15 @@ from ..wire import DEFAULT_ENDPOINT
     type=float,
     help="Forget the speaker after this long without speech; 0 is never.  "
     "[default: 10 on a microphone, else never]",
+)
+@click.option("--both-tracks", is_flag=True, default=None, help="Hear Twilio's outbound track too.")
+@click.option("--origins", multiple=True, metavar="URL", help="A web origin that may connect.")
+@click.option("--max-streams", type=int, help="Of calls.  [default: what one core can hear]")
+@click.option(
+    "--idle-timeout-s", type=float, help="End an ingest stream this quiet.  [default: 3600]"
+)
+@click.option(
+    "--trusted-network", is_flag=True, default=None, help="Allow addresses beyond loopback."
 )
 def run(path: str | None, **flags: Any) -> None:
     """Run the daemon: listen, and publish accents on ZeroMQ."""

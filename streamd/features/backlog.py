@@ -1,11 +1,10 @@
 """One stream's samples, from their arrival until their frames are computed."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ..samples import Resampler, to_mono
+from ..samples import Resampler
 from .analyser import Analyser
-from .layout import FRAME_RATE
+from .layout import AFTER_S, FRAME_RATE
 
 _SAMPLE_BYTES = 4
 
@@ -27,8 +26,11 @@ class Backlog:
     def ready_frames(self) -> int:
         return self._analyser.frames_in(len(self._pending) // _SAMPLE_BYTES)
 
-    def push(self, samples: ArrayLike) -> None:
-        mono = to_mono(samples)
+    def missing_s(self, frames: int) -> float:
+        """The least audio that could make `frames` ready. A resampler may hold back more."""
+        return (self.taken_frames + frames - 1) / FRAME_RATE + AFTER_S - self.received_s - 1e-6
+
+    def push(self, mono: np.ndarray) -> None:
         self._received_samples += len(mono)
         self._pending += self._resample(mono).data
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..samples import to_mono
 from .analyser import Analyser
 from .backlog import Backlog
 from .layout import ENERGY_DB, F0_HZ, F1_HZ, FRAME_RATE, MFCC, MFCCS
@@ -30,7 +31,7 @@ def tables(blocks: Iterable[ArrayLike], rate: float) -> Iterator[dict[str, np.nd
         return {"time_s": time_s} | {name: frames[:, i] for name, i in _COLUMNS.items()}
 
     for block in blocks:
-        backlog.push(block)
+        backlog.push(to_mono(block))
         yield ready()
     backlog.finish()
     yield ready()

@@ -30,7 +30,7 @@ def _find(name: str | os.PathLike[str]) -> Path:
     return Path(name)
 
 
-def _read_spec(folder: Path) -> Spec:
+def read_spec(folder: Path) -> Spec:
     try:
         text = (folder / "model.json").read_text(encoding="utf-8-sig")
         version = msgspec.json.decode(text, type=_Versioned).format_version
@@ -47,8 +47,9 @@ class Model:
     def __init__(self, name: str | os.PathLike[str]) -> None:
         try:
             folder = _find(name)
-            self.spec = _read_spec(folder)
-            self._open((folder / self.spec.network.file).read_bytes())
+            self.spec = read_spec(folder)
+            self.network_path = folder / self.spec.network.file
+            self._open(self.network_path.read_bytes())
         except OSError as error:
             cause = f"{Path(error.filename).name}: {error.strerror}"
             raise StreamdError(f'cannot load model "{name}": {cause}') from error

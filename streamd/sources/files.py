@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -14,7 +14,7 @@ from ..errors import StreamdError
 from ..samples import check_format
 
 _AV_SUFFIXES = {".m4a", ".mp4", ".aac", ".webm", ".mka"}
-SUFFIXES = _AV_SUFFIXES | {
+_SUFFIXES = _AV_SUFFIXES | {
     *(".wav", ".wave", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".au", ".caf", ".sph"),
     *(".flac", ".mp3", ".ogg", ".oga", ".opus"),
 }
@@ -25,6 +25,23 @@ _BLOCK_SAMPLES = 1 << 17
 
 _log = logging.getLogger(__name__)
 _Decoder = tuple[int, int, Iterator[np.ndarray]]  # Rate, channels, pieces [frames, channels].
+
+
+def audio_files(path: str, fail: Callable[[object], None]) -> Iterator[str]:
+    """`path` itself, or the audio files under it in order of name, less hidden ones."""
+    if not os.path.isdir(path):
+        yield path
+        return
+    found = False
+    walk = os.walk(path, onerror=lambda e: fail(f'cannot read "{e.filename}": {e.strerror}'))
+    for folder, folders, names in walk:
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if not name.startswith(".") and os.path.splitext(name)[1].lower() in _SUFFIXES:
+                found = True
+                yield os.path.join(folder, name)
+    if not found:
+        fail(f'no audio files in "{path}"')
 
 
 class _Sequential(soundfile.SoundFile):

@@ -6,16 +6,20 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import printable
+from ..wire import MAX_ID_CHARACTERS
 from .files import AudioFile
 from .source import Source
 
 
-class PacedFile(Source):
-    """The stream id is the file's name without the suffix."""
+def stream_id(path: str) -> str:
+    """A file's name without the suffix."""
+    return printable(Path(path).stem)[:MAX_ID_CHARACTERS]
 
+
+class PacedFile(Source):
     def __init__(self, path: str) -> None:
         self._file = AudioFile(path)
-        self.stream, self.rate = printable(Path(path).stem)[:255], self._file.rate
+        self.stream, self.rate = stream_id(path), self._file.rate
         self._pieces = self._file.pieces()
         self._held = next(self._pieces)
         self._sent_frames = 0
@@ -25,7 +29,7 @@ class PacedFile(Source):
 
     def read(self) -> np.ndarray | None:
         due = int((time.monotonic() - self._started_at) * self.rate) - self._sent_frames
-        due = min(due, self.rate)  # After a stall, catch up a second at a time.
+        due = min(due, self._file.rate)  # After a stall, catch up a second at a time.
         while len(self._held) <= due and (piece := next(self._pieces, None)) is not None:
             self._held = np.concatenate([self._held, piece])
         if not len(self._held):

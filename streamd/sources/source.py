@@ -9,10 +9,8 @@ class Source(ABC):
     """An input is open once it is constructed, and its audio begins at `start`."""
 
     stream: str
-    rate: int
-    fileno: int | None = (
-        None  # If set, `read` is called only when this is readable; else by the clock.
-    )
+    rate: float
+    eager = False  # Whether to `read` again at once, and not by the clock.
     overruns = 0
     dropped_s = 0.0
 

@@ -1,0 +1,64 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+_Command = Callable[..., Any]
+
+
+def _labels(text: str) -> tuple[str, ...]:
+    return tuple(label.strip() for label in text.split(","))
+
+
+def _pairs(texts: tuple[str, ...], form: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or name in pairs:
+            raise click.BadParameter(f'"{text}" is not {form}, or repeats a name')
+        pairs[name] = value
+    return pairs
+
+
+def _accents(_context: object, _option: object, texts: tuple[str, ...]) -> object:
+    return _labels(",".join(texts)) if texts else None
+
+
+def _priors(_context: object, _option: object, texts: tuple[str, ...]) -> object:
+    if not texts:
+        return None
+    pairs = _pairs(_labels(",".join(texts)), "ACCENT=SHARE")
+    return {label: click.FLOAT(share) for label, share in pairs.items()}
+
+
+def _routes(_context: object, _option: object, texts: tuple[str, ...]) -> object:
+    return {name: _labels(own) for name, own in _pairs(texts, "NAME=ACCENT,...").items()} or None
+
+
+def model(default: str | None = "default") -> Callable[[_Command], _Command]:
+    return click.option(
+        "--model", default=default, metavar="NAME_OR_DIR", help="default, light or a model folder."
+    )
+
+
+def routing(command: _Command) -> _Command:
+    """Adds `accents`, `priors` and `routes`. Each is None unless it is given."""
+    for flag, form, parse, purpose in (
+        ("--routes", "NAME=ACCENT,...", _routes, "Decide on these as one group. Repeatable."),
+        ("--priors", "ACCENT=SHARE,...", _priors, "How common they are; the rest share the rest."),
+        ("--accents", "ACCENT,...", _accents, "Choose among these alone."),
+    ):
+        option = click.option(flag, metavar=form, multiple=True, callback=parse, help=purpose)
+        command = option(command)
+    return command
+
+
+def sounds(command: _Command) -> _Command:
+    """Adds `noise` and `rooms`."""
+    for flag, purpose in ("--rooms", "Room impulse responses."), ("--noise", "Non-speech sounds."):
+        command = click.option(flag, type=PATH, metavar="MANIFEST_OR_DIR", help=purpose)(command)
+    return command

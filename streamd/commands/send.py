@@ -1,0 +1,27 @@
+"""`streamd send`."""
+
+import click
+
+from .verdicts import Verdicts, json_option, paths_argument
+
+
+@click.command(context_settings={"show_default": True})
+@paths_argument
+@click.option(
+    "--ingest", default="tcp://127.0.0.1:5557", metavar="ENDPOINT", help="The daemon's --ingest."
+)
+@click.option("--streams", type=click.IntRange(1), default=32, help="How many to send at once.")
+@click.option("--repeat", type=click.IntRange(1), default=1, help="How often to send each file.")
+@click.option("--fast", is_flag=True, help="Send as fast as the daemon hears, not in real time.")
+@json_option
+def send(
+    paths: tuple[str, ...], ingest: str, streams: int, repeat: int, fast: bool, as_json: bool
+) -> int:
+    """Stream audio files to a daemon, and print what it makes of each."""
+    from .. import sender
+
+    verdicts = Verdicts(as_json)
+    files = (file for file in verdicts.files(paths) for _ in range(repeat))
+    for path, end in sender.send(files, ingest, streams, not fast, verdicts.fail):
+        verdicts.show(path, end)
+    return verdicts.status

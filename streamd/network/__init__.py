@@ -1,0 +1,1 @@
+"""Where calls come from: ZeroMQ, Asterisk's AudioSocket and WebSocket."""

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from support import STREAMD, Daemon, SoundServer, pcm
 
 from streamd import Subscriber
-from tests.support import STREAMD, Daemon, SoundServer, pcm
 
 from .timing import CLIP_S, speech
 

@@ -6,23 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from export.corpus import read_audio, read_clips
+from export.audio import read_audio
+from export.manifest import read_corpus
 
 CLIP_S = 20
 _ROUNDS = 5
+Job = tuple[Callable[[], object], float]  # With the seconds of audio that it hears.
 
 
 def speech(data: Path, count: int, rate: int) -> np.ndarray:
     """[count, samples]: 20 s each of different test speakers."""
-    clips = (
-        read_audio(c.path, rate) for c in read_clips(data, "test") if c.corpus == "accent_archive"
-    )
+    corpus, wanted = read_corpus(data / "english" / "manifest.csv"), ("test", "accent_archive")
+    clips = (read_audio(c.path, rate) for c in corpus if (c.split, c.corpus) == wanted)
     long_enough = (samples[: CLIP_S * rate] for samples in clips if len(samples) >= CLIP_S * rate)
     return np.array([next(long_enough) for _ in range(count)])
 
 
-def compare(contenders: dict[str, tuple[Callable[[], object], float]]) -> dict[str, float]:
-    """CPU milliseconds per second of audio, for each (job, seconds of audio that it hears).
+def compare(contenders: dict[str, Job]) -> dict[str, float]:
+    """CPU milliseconds per second of audio, for each job.
 
     The jobs take turns, so that a change in the machine's speed touches all alike. The first
     round warms them, and the figure is the median of the rest.

@@ -11,7 +11,8 @@ import numpy as np
 import soundfile
 import soxr
 
-from export.corpus import RATE, manifest_rows, mu_law
+from export.audio import RATE, mu_law
+from export.table import read_table
 from streamd.features import extract
 
 Table = dict[str, np.ndarray]
@@ -57,7 +58,7 @@ def pitch_errors(folder: Path, tracker: Tracker) -> tuple[float, float]:
 def formant_errors(folder: Path, tracker: Tracker) -> np.ndarray:
     """Median errors of F1-F3 in Hz, in the frame nearest each vowel's steady state."""
     errors = []
-    for row in manifest_rows(folder):
+    for _, row in read_table(folder / "manifest.csv", "path"):
         table = tracker(*soundfile.read(folder / row["path"]))
         frame = _nearest(table, np.array(float(row["steady_state_ms"]) / 1000))
         errors.append(

@@ -1,1 +1,1 @@
-"""Training, evaluation and ONNX export. Imports `streamd`; `streamd` never imports this."""
+"""Training, evaluation and ONNX export. The daemon never imports this."""

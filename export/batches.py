@@ -1,6 +1,5 @@
 """Training batches: stretches of the tape as a caller might sound, through the real kernels."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +7,16 @@ import scipy.fft
 
 from streamd.features.analyser import Analyser
 
+from .audio import RATE, STEP_SAMPLES, mu_law
 from .channels import log_uniform, random_channel
-from .corpus import RATE, STEP_SAMPLES, mu_law
 from .network import DELAY_STEPS, STEP_FRAMES
-from .sounds import non_speech_tape, recordings
-from .tape import OUTSIDE, UNLABELLED, Tape
+from .sounds import non_speech_tape
+from .tape import Tape
 
 STEPS = 128
 _MAX_TEMPO = 1.1
 _SAMPLES = 45056  # Enough for STEPS at _MAX_TEMPO, and a quick size for an FFT.
-_MARGIN_STEPS = 2 * STEPS
+_MARGIN_STEPS = 2 * STEPS  # So that no stretch runs off the end of the tape.
 # Playing this many samples in the time of _SAMPLES shifts a voice. All are quick sizes too.
 _SOURCE_SAMPLES = (
     37500,
@@ -48,22 +47,18 @@ class Batch(NamedTuple):
 class Material:
     """What batches are made of. Threads share it."""
 
-    def __init__(self, tape: Tape, data: Path) -> None:
+    def __init__(self, tape: Tape, noises: list[np.ndarray], rooms: list[np.ndarray]) -> None:
         self.tape = tape
-        self.sounds = non_speech_tape(data)
-        rooms = recordings(data / "rooms", "train")
+        self.sounds = non_speech_tape(noises)
         rng = np.random.default_rng(0)
         self.channels = [random_channel(rng, rooms, _SAMPLES) for _ in range(_CHANNELS)]
 
-        # No stretch may run into a validation speaker, or off the end.
-        barred = np.cumsum(np.r_[0, tape.validation, np.ones(_MARGIN_STEPS)])
-        self.allowed = (barred[_MARGIN_STEPS:] == barred[:-_MARGIN_STEPS])[:-1]
+        self.last_start = len(tape.speech) - _MARGIN_STEPS
         # Rare accents are heard more often, though not as often as common ones.
-        labelled = (tape.accent != UNLABELLED) & (tape.accent != OUTSIDE)
+        labelled = tape.accent >= 0
         sizes = np.bincount(tape.accent[labelled])
         weights = np.ones(len(labelled))
         weights[labelled] = (0.7 * sizes.max() / sizes[tape.accent[labelled]]) ** 0.45
-        weights *= self.allowed
         shares = np.bincount(tape.accent[labelled], weights[labelled])
         self.prior = shares / shares.sum()
         self.cumulative = np.cumsum(weights) / weights.sum()
@@ -101,7 +96,7 @@ class Batches:
         rng, material, tape = self._rng, self._material, self._material.tape
         resume, self._resume[row] = self._resume[row], None
         start, size = resume or (
-            int(np.searchsorted(material.cumulative, rng.random())),
+            min(int(np.searchsorted(material.cumulative, rng.random())), material.last_start),
             _SOURCE_SAMPLES[int(rng.triangular(0, 0.52, 1) * len(_SOURCE_SAMPLES))],
         )
         # Dropping or repeating frames changes the tempo apart from the voice.
@@ -123,7 +118,7 @@ class Batches:
                 speech[(heard >= first) & (heard < last)] = 0
             following = start + int(STEPS * pace)
             same_speaker = tape.speaker[following + STEPS // 2] == tape.speaker[start]
-            if same_speaker and material.allowed[following] and rng.random() < 0.4:
+            if same_speaker and following <= material.last_start and rng.random() < 0.4:
                 self._resume[row] = following, size
 
         frames = self._analyser.whole(self._degrade(samples, level)[None])[0]

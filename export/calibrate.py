@@ -1,5 +1,6 @@
-"""Fusion weights and decision thresholds, fitted on validation speakers."""
+"""Fusion weights and decision thresholds, fitted on speakers that the network has not heard."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from streamd.decider import Decider
+from streamd.errors import StreamdError
 from streamd.events import Decision
 from streamd.features.analyser import Analyser
 from streamd.features.layout import FRAME_RATE
 from streamd.inference.spec import Spec
 
-from .corpus import LABELS, RATE
-from .teacher import balanced_weights, minimise
-from .to_onnx import BLOCK_FRAMES, Served
+from .audio import RATE
+from .fitting import balanced_weights, minimise
+from .network import Network
+from .to_onnx import BLOCK_FRAMES, Runner, Served, export
 from .trials import Trial, telephone
 
 _BLOCK_S = BLOCK_FRAMES / FRAME_RATE
@@ -27,22 +30,37 @@ _IMBALANCE_DECAY = 0.02  # And so the members, too, stay near equal unless the d
 _PRECISION = 0.9
 
 
-class _Heard(NamedTuple):
-    speaker: int
+class Heard(NamedTuple):
+    speaker: str
     accent: int
     speech: Tensor  # [blocks]
     logits: Tensor  # [blocks, labels, members]
 
 
-def _hear(served: Served, samples: np.ndarray) -> tuple[Tensor, Tensor]:
-    frames = torch.from_numpy(Analyser(RATE).whole(samples[None]))
-    frames = frames[:, : frames.shape[1] // BLOCK_FRAMES * BLOCK_FRAMES]
-    speech, _, *members = served(frames, served.new_state(1))
-    return speech[0], torch.stack(members, -1)[0]
+def _hear(run: Runner, samples: np.ndarray) -> tuple[Tensor, Tensor]:
+    frames = Analyser(RATE).whole(samples[None])
+    speech, _, *members = run(frames[:, : frames.shape[1] // BLOCK_FRAMES * BLOCK_FRAMES])
+    return torch.from_numpy(speech[0]), torch.from_numpy(np.stack(members, -1)[0])
 
 
-def _fit_fusion(spec: Spec, heard: list[_Heard]) -> Spec:
-    """The weights, bias and doubt under which the rolling posterior has the least log loss."""
+def hear(network: Network, trials: Iterable[Trial], spec: Spec) -> list[Heard]:
+    """What the exported network makes of those `trials` that are of its classes."""
+    run, heard = Runner(export(Served(network))), []
+    for trial in trials:
+        if trial.clip.accent in spec.labels:
+            samples, accent = telephone(trial.samples), spec.labels.index(trial.clip.accent)
+            for start_s in _STARTS_S:
+                if len(rest := samples[start_s * RATE :]) >= (2 if start_s else 0.5) * RATE:
+                    heard.append(Heard(trial.clip.speaker, accent, *_hear(run, rest)))
+    return heard
+
+
+def _fit_fusion(spec: Spec, heard: list[Heard]) -> Spec:
+    """The weights, bias and doubt under which the rolling posterior has the least log loss.
+
+    The fewer the speakers, the nearer to 1 the weights and the doubt stay: a few that are all
+    heard rightly are no ground for certainty.
+    """
     cases = []
     for speaker, accent, speech, logits in heard:
         kept = speech >= spec.thresholds.speech_continue
@@ -54,15 +72,16 @@ def _fit_fusion(spec: Spec, heard: list[_Heard]) -> Spec:
             cases.append((speaker, accent, seconds.sum(), total))
     speakers, accents, weights_s, totals = zip(*cases, strict=True)
     weight_s, evidence = torch.stack(weights_s)[:, None], torch.stack(totals)
-    importance = balanced_weights(np.array(accents), np.array(speakers))
+    importance = balanced_weights(np.array(accents), np.unique(speakers, return_inverse=True)[1])
     log_weights = torch.zeros(len(spec.members), requires_grad=True)
-    bias = torch.zeros(len(LABELS), requires_grad=True)
+    bias = torch.zeros(len(spec.labels), requires_grad=True)
     log_doubt = torch.zeros((), requires_grad=True)
 
     def loss() -> Tensor:
         fused = (evidence @ log_weights.exp() + bias * weight_s) / (weight_s + log_doubt.exp())
         errors = F.cross_entropy(fused, torch.tensor(accents), reduction="none")
         decay = _BIAS_DECAY * bias.square().sum() + _IMBALANCE_DECAY * log_weights.var()
+        decay = decay + (log_weights.mean().square() + log_doubt.square()) / len(set(speakers)) / 2
         return errors @ importance + decay
 
     minimise([log_weights, bias, log_doubt], loss)
@@ -73,26 +92,21 @@ def _fit_fusion(spec: Spec, heard: list[_Heard]) -> Spec:
     return replace(spec, members=members, fusion=fusion)
 
 
-def _precision(spec: Spec, heard: list[_Heard]) -> float:
+def _precision(spec: Spec, heard: list[Heard]) -> float:
     """The share of decisions that are right, of all that are made: a router acts on each."""
     weights, right = torch.tensor([member.weight for member in spec.members]), []
     for _, accent, speech, logits in heard:
         decider = Decider("validation", spec)
         for block in zip(speech.tolist(), (logits @ weights).tolist(), strict=True):
             made = [e.accent for e in decider.hear(*block) if isinstance(e, Decision) and e.accent]
-            right += [decided == LABELS[accent] for decided in made]
-    return float(np.mean(right)) if right else 0.0
+            right += [decided == spec.labels[accent] for decided in made]
+    return sum(right) / (len(right) + len(_STARTS_S))  # As if one more speaker were heard wrongly.
 
 
-def calibrate(spec: Spec, served: Served, trials: list[Trial]) -> Spec:
+def calibrate(spec: Spec, heard: list[Heard]) -> Spec:
     """`spec` with fitted fusion, and the lowest threshold at which decisions are precise enough."""
-    heard = []
-    for speaker, trial in enumerate(trial for trial in trials if trial.accent in LABELS):
-        samples = telephone(trial.samples)
-        for start_s in _STARTS_S:
-            if len(rest := samples[start_s * RATE :]) >= spec.thresholds.min_speech_s * RATE:
-                heard.append(_Heard(speaker, LABELS.index(trial.accent), *_hear(served, rest)))
-
+    if not heard:
+        raise StreamdError("no held-out speaker has enough audio to calibrate on")
     spec = _fit_fusion(spec, heard)
     for percent in range(65, 95, 5):
         thresholds = replace(spec.thresholds, decide=percent / 100, keep=(percent - 25) / 100)

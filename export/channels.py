@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.fft
 
-from .corpus import RATE
+from .audio import RATE
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -29,6 +29,6 @@ def random_channel(rng: np.random.Generator, rooms: list[np.ndarray], size: int)
         response /= 1 + (rng.uniform(60, 330) / (hz + 1)) ** 4
     if rng.random() < 0.2:
         response /= 1 + (hz / rng.uniform(3000, 3900)) ** 30
-    if rng.random() < 0.18:
+    if rooms and rng.random() < 0.18:
         response = response * scipy.fft.rfft(_room(rng, rooms[rng.integers(len(rooms))]), size)
     return response.astype(np.complex64)

@@ -6,12 +6,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from tqdm import tqdm
 
+from .audio import progress
 from .batches import Batch, Batches, Material
-from .corpus import LABELS
 from .network import Network, Output
-from .tape import OUTSIDE, UNLABELLED
+from .stages import save
+from .tape import OUTSIDE
 from .teacher import COMPONENTS, Targets
 
 # Two threads that each make and learn half a batch are faster than two threads in each operator.
@@ -28,9 +28,9 @@ _LOSS_WEIGHTS = {"components": 3.0, "frames": 0.7, "soft": 0.5, "hard": 0.1, "sp
 class Student(nn.Module):
     """The network, and the read-out that only training needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, labels: int) -> None:
         super().__init__()
-        self.network = Network(len(LABELS))
+        self.network = Network(labels)
         self.components = nn.Linear(self.network.lstm_head.in_features, COMPONENTS)
 
 
@@ -50,7 +50,7 @@ class _Worker:
 
     def _losses(self, batch: Batch, output: Output, components: Tensor) -> dict[str, Tensor]:
         source, speech = torch.from_numpy(batch.source), torch.from_numpy(batch.speech).float()
-        step_weights = speech / speech.sum()
+        step_weights = speech / (speech.sum() + 1e-3)
         row_weights = step_weights.sum(1)
         pooling = speech / (speech.sum(1, keepdim=True) + 1e-3)
 
@@ -65,10 +65,12 @@ class _Worker:
         )
 
         # An accent outside the classes is taught as all of them alike.
-        known = F.one_hot(self._accents[source] - UNLABELLED, OUTSIDE + 2)[..., 1:].float()
+        truth = self._accents[source]
+        known = (truth[..., None] == torch.arange(pooled.shape[2])).float()
         known = torch.einsum("rs,rsl->rl", pooling, known)
-        hard = (known[:, None, :OUTSIDE] * (pooled + self._log_prior).log_softmax(-1)).sum(-1)
-        hard += known[:, None, OUTSIDE] * pooled.log_softmax(-1).mean(-1)
+        outside = (pooling * (truth == OUTSIDE)).sum(1, keepdim=True)
+        hard = (known[:, None] * (pooled + self._log_prior).log_softmax(-1)).sum(-1)
+        hard += outside * pooled.log_softmax(-1).mean(-1)
 
         misses = ((accents - taught[:, :, None]) / self._logit_scale).square().mean(-1) @ shares
         errors = (components - self._targets.components[source]).float().square().mean(-1)
@@ -86,7 +88,7 @@ class _Worker:
         with torch.autocast("cpu", torch.bfloat16):
             state = [part * carried for part in self._state]
             output = self._student.network(torch.from_numpy(batch.frames), state)
-            components = self._student.components(output.hidden)
+            components = self._student.components(output.hidden[-1])
         self._state = [part.detach() for part in output.state]
         losses = self._losses(batch, output, components)
         total = torch.stack([losses[name] * w for name, w in _LOSS_WEIGHTS.items()]).sum()
@@ -95,7 +97,7 @@ class _Worker:
 
 def _optimisers(student: Student) -> list[torch.optim.Optimizer]:
     """Muon for the hidden matrices, shared among the workers, and AdamW for the rest."""
-    matrices = [p for p in student.parameters() if p.ndim == 2 and min(p.shape) > len(LABELS)]
+    matrices = [p for name, p in student.named_parameters() if p.ndim == 2 and "head" not in name]
     rest = [p for p in student.parameters() if not any(p is matrix for matrix in matrices)]
     muons = [
         torch.optim.Muon(
@@ -110,7 +112,7 @@ def distil(material: Material, targets: Targets, steps: int, checkpoint: Path) -
     """Train to `steps` in all, going on from `checkpoint` if it exists."""
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    student = Student()
+    student = Student(len(material.tape.labels))
     optimisers, done = _optimisers(student), 0
     parts: list[nn.Module | torch.optim.Optimizer] = [student, *optimisers]
     if checkpoint.exists():
@@ -119,12 +121,10 @@ def distil(material: Material, targets: Targets, steps: int, checkpoint: Path) -
             part.load_state_dict(state)
 
     workers = [_Worker(student, material, targets, [done, i]) for i in range(_WORKERS)]
-    progress = tqdm(
-        range(done, steps), "distilling", steps, initial=done, mininterval=30, smoothing=0
-    )
+    bar = progress(range(done, steps), "distilling", total=steps, initial=done)
     averages: dict[str, float] = {}
     with ThreadPoolExecutor(_WORKERS) as pool:
-        for step in progress:
+        for step in bar:
             gradients, losses = zip(*pool.map(_Worker.gradients, workers), strict=True)
             for parameter, *shares in zip(student.parameters(), *gradients, strict=True):
                 parameter.grad = sum(shares[1:], shares[0])
@@ -136,9 +136,7 @@ def distil(material: Material, targets: Targets, steps: int, checkpoint: Path) -
 
             for name, loss in losses[0].items():
                 averages[name] = 0.99 * averages.get(name, loss.item()) + 0.01 * loss.item()
-            progress.set_postfix(averages, refresh=False)
+            bar.set_postfix(averages, refresh=False)
             if (step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == steps:
-                partial = checkpoint.with_suffix(".partial")
-                torch.save([step + 1, *(part.state_dict() for part in parts)], partial)
-                partial.replace(checkpoint)
+                save(checkpoint, [step + 1, *(part.state_dict() for part in parts)])
     return student.network.eval()

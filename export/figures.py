@@ -1,155 +1,217 @@
-"""A model folder's figures, measured through the streaming engine."""
+"""From the outcomes of trials to figures. docs/evaluation.md defines each."""
 
-import copy
-from collections.abc import Sequence
-from pathlib import Path
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
+import scipy.stats
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix, recall_score
 
-from streamd.engine import Engine
-from streamd.events import Decision, End, Event, Posterior
-from streamd.inference.model import Model
+from .outcomes import MARKS_S, NOISE_S, Outcome
 
-from .corpus import LABELS, OTHER, RATE, manifest_rows, read_audio, read_clips
-from .sounds import recordings
-from .trials import WIDE_RATE, Trial, in_room, make_trials, telephone, with_noise
-
-_FREE_SPEECH_MIN_SPEAKERS = 8
+NO_SPEECH = "no speech"
 _DECISION_SPEECH_S = 4
-_NOISE_S = 60
+_CALIBRATION_MARKS_S = (2, 4, 10)
+_BINS = 10
+_LEAST_SPEAKERS = 8  # Of a class, for it to count outside the largest corpus.
+_RESAMPLES = 2000
 
 
-def listen(model: Model, audio: Sequence[np.ndarray], rate: int) -> list[list[Event]]:
-    """Each recording's events, all heard as one batch of streams."""
-    engine = Engine(model)
-    for i, samples in enumerate(audio):
-        engine.open(str(i), rate)
-        engine.push(str(i), samples)
-    events: list[list[Event]] = [[] for _ in audio]
-    for event in engine.step():
-        events[int(event.stream)].append(event)
-    return [own + engine.close(str(i), "ended") for i, own in enumerate(events)]
+@dataclass
+class Figure:
+    title: str
+    value: float | None  # None if there was nothing to measure.
+    count: int  # Of trials.
+    interval: tuple[float, float] | None = None  # 95%.
+    unit: str = ""  # "%" for a share, which `value` gives from 0 to 1; or "s".
 
 
-def top_labels(streams: list[list[Event]]) -> np.ndarray:
-    """The top label of each stream's last posterior; empty where no speech was heard."""
-    posteriors = [e.posterior or {"": 1} for own in streams for e in own if isinstance(e, End)]
-    return np.array([max(posterior, key=posterior.__getitem__) for posterior in posteriors])
+@dataclass
+class Table:
+    title: str
+    figures: dict[str, Figure]
 
 
-def balanced_accuracy(
-    truth: np.ndarray, guesses: np.ndarray, labels: Sequence[str] = LABELS
-) -> float:
-    return float(np.mean([np.mean(guesses[truth == label] == label) for label in labels]))
+def share(title: str, flags: Sequence[bool]) -> Figure:
+    if not flags:
+        return Figure(title, None, 0)
+    low, high = scipy.stats.binomtest(sum(flags), len(flags)).proportion_ci(method="wilson")
+    return Figure(title, sum(flags) / len(flags), len(flags), (float(low), float(high)), "%")
 
 
-def _interval(truth: np.ndarray, guesses: np.ndarray) -> str:
-    """95%, by resampling speakers within each class."""
-    rng = np.random.default_rng(0)
-    hits = [guesses[truth == label] == label for label in LABELS]
-    means = np.mean([rng.choice(own, (2000, len(own))).mean(1) for own in hits], 0)
-    return "95% interval {:.2f}-{:.2f}".format(*np.quantile(means, [0.025, 0.975]))
+def _median_s(title: str, seconds: Sequence[float]) -> Figure:
+    median = float(np.median(seconds)) if seconds else math.inf
+    return Figure(title, median if math.isfinite(median) else None, len(seconds), unit="s")
 
 
-def _share(flags: Sequence[bool]) -> str:
-    return f"{sum(flags) / max(len(flags), 1):.0%} ({sum(flags)} of {len(flags)})"
+def balanced_accuracy(title: str, truth: Sequence[str | None], guesses: Sequence[str]) -> Figure:
+    """The mean recall of the classes in `truth`. Its interval resamples trials within each."""
+    if not truth:
+        return Figure(title, None, 0)
+    classes, counts = np.unique(np.array(truth), return_counts=True)
+    recalls = recall_score(truth, guesses, labels=classes, average=None)
+    # Half a hit and half a miss are added, or a few trials that are all right would look certain.
+    rates = (recalls * counts + 0.5) / (counts + 1)
+    draws = np.random.default_rng(0).binomial(counts, rates, (_RESAMPLES, len(classes))) / counts
+    low, high = np.quantile((draws - rates + recalls).mean(1), [0.025, 0.975]).clip(0, 1).tolist()
+    return Figure(title, float(recalls.mean()), len(truth), (low, high))
 
 
-def _decisions(trials: list[Trial], streams: list[list[Event]]) -> dict[str, str]:
-    rows = [
-        (trial.accent, own[-1].accent, [e for e in own if isinstance(e, Decision) and e.accent])
-        for trial, own in zip(trials, streams, strict=True)
-        if own[-1].speech_s >= _DECISION_SPEECH_S
-    ]
-    known = [row for row in rows if row[0] != OTHER]
-    firsts = [(truth, made[0]) for truth, _, made in known if made]
-    wait_s = np.median([first.speech_s for _, first in firsts])
+def _accuracy(title: str, known: Sequence[Outcome]) -> Figure:
+    return balanced_accuracy(title, [o.truth for o in known], [o.last.route for o in known])
+
+
+def _parts(known: list[Outcome], key: Callable[[Outcome], str | None]) -> dict[str, list[Outcome]]:
+    names = sorted(filter(None, set(map(key, known))))
+    return {name: [outcome for outcome in known if key(outcome) == name] for name in names}
+
+
+def _of_part(name: str, part: list[Outcome]) -> Figure:
+    classes = len({outcome.truth for outcome in part})
+    return _accuracy(f"{name}, {classes} class{'es' * (classes != 1)}", part)
+
+
+def _by_corpus(known: list[Outcome]) -> dict[str, Figure]:
+    parts = _parts(known, lambda outcome: outcome.clip.corpus)
+    if len(parts) < 2:
+        return {}
+    largest = max(parts, key=lambda name: len(parts[name]))
+    rest = [outcome for outcome in known if outcome.clip.corpus != largest]
+    counts = Counter(outcome.truth for outcome in rest)
+    parts[f"all but {largest}"] = [o for o in rest if counts[o.truth] >= _LEAST_SPEAKERS]
+    return {name: _of_part(name, part) for name, part in parts.items()}
+
+
+def reliability(known: list[Outcome]) -> dict[int, list[tuple[float, float]]]:
+    """At each mark, the mean confidence and the accuracy of each equal-count bin."""
+    curves = {}
+    for mark in _CALIBRATION_MARKS_S:
+        if len(reached := [o for o in known if mark in o.marks]) >= _BINS:
+            right, claimed = calibration_curve(
+                [o.marks[mark].route == o.truth for o in reached],
+                [min(o.marks[mark].probability, 1) for o in reached],
+                pos_label=True,
+                n_bins=_BINS,
+                strategy="quantile",
+            )
+            curves[mark] = list(zip(claimed.tolist(), right.tolist(), strict=True))
+    return curves
+
+
+def precision_by_coverage(known: list[Outcome]) -> list[tuple[float, float]]:
+    """(share of trials, share of those that are right), taking the surest first."""
+    ranked = sorted(known, key=lambda outcome: -outcome.last.probability)
+    right, taken = np.cumsum([o.last.route == o.truth for o in ranked]), np.arange(len(known)) + 1
+    return list(zip((taken / len(known)).tolist(), (right / taken).tolist(), strict=True))
+
+
+def confusion(known: list[Outcome], routes: Sequence[str]) -> dict[str, dict[str, int]]:
+    """Counts by true route, and then by guess."""
+    if not known:
+        return {}
+    guesses = [outcome.last.route or NO_SPEECH for outcome in known]
+    names = [*routes, NO_SPEECH] if NO_SPEECH in guesses else list(routes)
+    rows = confusion_matrix([outcome.truth for outcome in known], guesses, labels=names).tolist()
     return {
-        "Speakers with a standing decision at the end": _share([bool(end) for _, end, _ in known]),
-        "Standing decisions that are right": _share(
-            [end == truth for truth, end, _ in known if end]
+        name: dict(zip(names, row, strict=True))
+        for name, row in zip(names, rows, strict=True)
+        if any(row)
+    }
+
+
+def _decisions(outcomes: list[Outcome]) -> dict[str, Figure]:
+    known = [outcome for outcome in outcomes if outcome.truth]
+    decided = [outcome for outcome in known if outcome.decisions]
+    return {
+        "decided": share("Speakers with a standing decision", [bool(o.standing) for o in known]),
+        "standing_right": share(
+            "Standing decisions that are right",
+            [o.standing == o.truth for o in known if o.standing],
         ),
-        "First decisions that are right": _share(
-            [first.accent == truth for truth, first in firsts]
+        "first_right": share(
+            "First decisions that are right", [o.decisions[0].route == o.truth for o in decided]
         ),
-        "Median speech before the first decision": f"{wait_s:.1f} s",
-        "Speakers given two different accents in turn": _share(
-            [len({e.accent for e in made}) > 1 for *_, made in known]
+        "wait": _median_s(
+            "Median speech before the first decision", [o.decisions[0].speech_s for o in decided]
         ),
-        "Speakers outside the classes who get an accent": _share(
-            [bool(end) for truth, end, _ in rows if truth == OTHER]
+        "changed": share(
+            "Speakers given two different accents in turn",
+            [len({decision.route for decision in o.decisions}) > 1 for o in known],
+        ),
+        "lapsed": share(
+            "Speakers whose decision lapses or changes",
+            [len(o.decisions) > bool(o.standing) for o in known],
+        ),
+        "takeover": _median_s(
+            "Median speech to follow a new speaker, with no pause",
+            [o.takeover_s for o in known if o.takeover_s is not None],
+        ),
+        "outside_decided": share(
+            "Speakers outside the classes who get an accent",
+            [bool(o.standing) for o in outcomes if not o.truth],
         ),
     }
 
 
-def _non_speech(model: Model, noises: list[np.ndarray]) -> dict[str, str]:
-    streams = listen(model, [telephone(np.resize(n, _NOISE_S * WIDE_RATE)) for n in noises], RATE)
-    return {
-        f"Noises and music, looped to {_NOISE_S} s, that get a {kind.kind}": _share(
-            [any(isinstance(event, kind) for event in own) for own in streams]
+def tables(
+    outcomes: list[Outcome], conditions: dict[str, str], noises: list[set[str]]
+) -> dict[str, Table]:
+    """`conditions` gives titles, and `noises` the kinds of event that each noise caused."""
+    known = [outcome for outcome in outcomes if outcome.truth]
+    truth = [outcome.truth for outcome in known]
+    long = [outcome for outcome in outcomes if outcome.speech_s >= _DECISION_SPEECH_S]
+    by_condition = {"telephone": _accuracy("Telephone band", known)}
+    for name, title in conditions.items():
+        by_condition[name] = balanced_accuracy(title, truth, [o.variants[name] for o in known])
+    members = {
+        name: balanced_accuracy(name, truth, [o.members[name] for o in known])
+        for name in outcomes[0].members
+    }
+    by_speech = {}
+    for mark in MARKS_S:
+        reached = [outcome for outcome in known if mark in outcome.marks]
+        by_speech[str(mark)] = balanced_accuracy(
+            f"{mark} s", [o.truth for o in reached], [o.marks[mark].route for o in reached]
         )
-        for kind in (Posterior, Decision)
-    }
-
-
-def voiceless_noises(data: Path, split: str) -> list[np.ndarray]:
-    rows = [
-        r for r in manifest_rows(data / "noise") if r["split"] == split and not r["human_voice"]
-    ]
-    return [read_audio(data / "noise" / row["path"], WIDE_RATE) for row in rows]
-
-
-def score(folder: Path, data: Path, split: str = "test") -> dict[str, dict[str, str]]:
-    """Tables of figures, by title. Validation speakers are heard with training noises and rooms."""
-    model, trials = Model(folder), make_trials(read_clips(data, split))
-    sounds = "test" if split == "test" else "train"
-    noises, rooms = voiceless_noises(data, sounds), recordings(data / "rooms", sounds, WIDE_RATE)
-    truth, wide = np.array([trial.accent for trial in trials]), [trial.samples for trial in trials]
-    calls = [telephone(samples) for samples in wide]
-    streams = listen(model, calls, RATE)
-    guesses = top_labels(streams)
-
-    def accuracy(audio: list[np.ndarray], rate: int = RATE, by: Model = model) -> str:
-        return f"{balanced_accuracy(truth, top_labels(listen(by, audio, rate))):.3f}"
-
-    free = np.array([trial.free_speech for trial in trials])
-    common = [label for label in LABELS if sum(truth[free] == label) >= _FREE_SPEECH_MIN_SPEAKERS]
-    noisy = [with_noise(x, noises[i % len(noises)], 10) for i, x in enumerate(wide)]
-    echoing = [in_room(x, rooms[i % len(rooms)]) for i, x in enumerate(wide)]
-    headline = f"**{balanced_accuracy(truth, guesses):.3f}** ({_interval(truth, guesses)})"
-    free_accuracy = balanced_accuracy(truth[free], guesses[free], common)
-    accuracies = {
-        f"Telephone band, {sum(truth != OTHER)} speakers": headline,
-        "First 4 s of audio": accuracy([call[: 4 * RATE] for call in calls]),
-        f"Free speech, {len(common)} classes": f"{free_accuracy:.3f}",
-        "Wideband": accuracy(wide, WIDE_RATE),
-        "Noise at 10 dB SNR": accuracy([telephone(x) for x in noisy]),
-        "Small rooms": accuracy([telephone(x) for x in echoing]),
-    }
-    for member in model.spec.members:
-        alone = copy.copy(model)
-        weight = sum(other.weight for other in model.spec.members)
-        alone.spec = replace(
-            model.spec,
-            members=tuple(replace(m, weight=weight * (m is member)) for m in model.spec.members),
+    errors = {
+        str(mark): Figure(
+            f"At {mark} s of speech",
+            float(np.abs(np.diff(bins)).mean()),
+            by_speech[str(mark)].count,
         )
-        accuracies[f"The `{member.output}` member alone"] = accuracy(calls, by=alone)
-    return {
-        "Balanced accuracy": accuracies,
-        "Recall": {
-            f"`{label}`": _share(list(guesses[truth == label] == label)) for label in LABELS
-        },
-        f"Decisions, on trials with {_DECISION_SPEECH_S} s of speech or more": _decisions(
-            trials, streams
-        ),
-        "Sounds without a voice": _non_speech(model, noises),
+        for mark, bins in reliability(known).items()
     }
-
-
-def as_markdown(tables: dict[str, dict[str, str]]) -> str:
-    return "\n".join(
-        f"| {title} | |\n| --- | --- |\n"
-        + "".join(f"| {name} | {value} |\n" for name, value in rows.items())
-        for title, rows in tables.items()
-    )
+    by_sex = _parts(known, lambda outcome: outcome.clip.sex)
+    by_truth = _parts(known, lambda outcome: outcome.truth)
+    by_standing = _parts([o for o in long if o.truth], lambda outcome: outcome.standing)
+    found = {
+        "conditions": Table("Balanced accuracy", by_condition),
+        "by_speech_s": Table("Balanced accuracy by speech heard", by_speech),
+        "by_corpus": Table("Balanced accuracy by corpus", _by_corpus(known)),
+        "by_sex": Table("Balanced accuracy by sex", {k: _of_part(k, v) for k, v in by_sex.items()}),
+        "members": Table("Balanced accuracy of each member alone", members),
+        "recall": Table(
+            "Recall", {k: share(k, [o.last.route == k for o in v]) for k, v in by_truth.items()}
+        ),
+        "calibration_error": Table("Expected calibration error", errors),
+        "decisions": Table(f"Decisions, given {_DECISION_SPEECH_S} s of speech", _decisions(long)),
+        "precision": Table(
+            "Standing decisions that are right",
+            {k: share(k, [o.truth == k for o in v]) for k, v in by_standing.items()},
+        ),
+        "non_speech": Table(
+            f"Sounds without a voice, looped to {NOISE_S} s",
+            {
+                kind: share(f"Those that get a {kind}", [kind in kinds for kinds in noises])
+                for kind in ("posterior", "decision")
+            },
+        ),
+    }
+    measured = {
+        name: Table(table.title, {key: f for key, f in table.figures.items() if f.count})
+        for name, table in found.items()
+    }
+    return {name: table for name, table in measured.items() if table.figures}

@@ -27,7 +27,7 @@ _TRACKS = 19
 class Output(NamedTuple):
     speech: Tensor  # Logits [streams, steps].
     accents: Tensor  # Logits [streams, steps, members, labels].
-    hidden: Tensor  # [streams, steps, _WIDTH], which distillation trains.
+    hidden: tuple[Tensor, Tensor]  # What each member's head reads: [streams, steps, _WIDTH].
     state: list[Tensor]
 
 
@@ -110,4 +110,4 @@ class Network(nn.Module):
         hidden = _norm(window + self.mix(torch.cat([window, 3 * recurrent], -1)))
         accents = torch.stack([self.cnn_head(window), self.lstm_head(hidden)], 2)
         pasts += [part.transpose(0, 1) for part in memory]
-        return Output(self.speech_head(hidden)[..., 0], accents, hidden, pasts)
+        return Output(self.speech_head(hidden)[..., 0], accents, (window, hidden), pasts)

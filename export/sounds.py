@@ -1,12 +1,10 @@
 """Sounds that are not speech: recorded noise, and synthetic music, tones and hum."""
 
-from pathlib import Path
-
 import numpy as np
 import soxr
 
+from .audio import RATE
 from .channels import log_uniform
-from .corpus import RATE, manifest_rows, read_audio
 
 _NOISE_SPEEDS = (0.6, 0.8, 1, 1.3, 1.7)
 _SYNTHETIC_SOUNDS = 1000
@@ -73,16 +71,11 @@ def _synthesise(rng: np.random.Generator) -> np.ndarray:
     return np.sum([_instrument(rng, beat_s) for _ in range(rng.integers(1, 6))], 0)
 
 
-def recordings(folder: Path, split: str, rate: int = RATE) -> list[np.ndarray]:
-    return [
-        read_audio(folder / r["path"], rate) for r in manifest_rows(folder) if r["split"] == split
-    ]
-
-
-def non_speech_tape(data: Path) -> np.ndarray:
-    """The training noises at several speeds and the synthetic sounds, each of unit power."""
+def non_speech_tape(noises: list[np.ndarray]) -> np.ndarray:
+    """`noises` at several speeds and the synthetic sounds, each of unit power."""
     rng = np.random.default_rng(0)
-    noises = recordings(data / "noise", "train")
     sounds = [soxr.resample(noise, speed, 1) for speed in _NOISE_SPEEDS for noise in noises]
     sounds += [_synthesise(rng) for _ in range(_SYNTHETIC_SOUNDS)]
-    return np.concatenate([sound / sound.std() for sound in sounds], dtype=np.float32)
+    return np.concatenate(
+        [sound / sound.std() for sound in sounds if sound.std()], dtype=np.float32
+    )

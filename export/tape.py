@@ -1,59 +1,75 @@
 """All the training speech end to end, with what is known about each 40 ms step of it."""
 
+import math
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import soxr
 import torch
-from tqdm import tqdm
 
-from .corpus import LABELS, OTHER, RATE, STEP_SAMPLES, Clip, read_audio
+from streamd.errors import StreamdError
 
-UNLABELLED = -1
-OUTSIDE = len(LABELS)  # An accent outside all the classes.
+from .audio import RATE, STEP_SAMPLES, progress, read_audio
+from .manifest import OTHER, Clip, grouped, where
+from .stages import Stages
+
+UNLABELLED, OUTSIDE = -2, -1
 _VAD_RATE, _VAD_FRAME_SAMPLES = 16000, 512
+_MIN_SPEECH_S = 8  # Of each accent.
 
 
 @dataclass(frozen=True)
 class Tape:
-    """Every array but `samples` has one entry per step."""
-
+    labels: tuple[str, ...]
+    clips: list[np.ndarray]  # Each one's stretch of `samples`.
     samples: np.ndarray
+    # These have one entry per step.
     speech: np.ndarray  # Probability, model-labelled by Silero VAD.
     speaker: np.ndarray
-    accent: np.ndarray  # An index into LABELS, OUTSIDE or UNLABELLED.
-    validation: np.ndarray
+    accent: np.ndarray  # An index into `labels`, OUTSIDE or UNLABELLED.
 
 
-def read_steps(clips: list[Clip]) -> list[np.ndarray]:
-    """Each clip's samples, cut to a whole number of steps."""
-    audio = (read_audio(clip.path) for clip in tqdm(clips, desc="reading", mininterval=10))
-    return [samples[: len(samples) // STEP_SAMPLES * STEP_SAMPLES] for samples in audio]
+def _read_steps(clips: list[Clip], limits_s: Mapping[str, float]) -> tuple[torch.Tensor, list[int]]:
+    audio, used_s = [], defaultdict[str, float](float)
+    for clip in progress(clips, "reading"):
+        left_s = limits_s.get(clip.accent, math.inf) - used_s[clip.speaker]
+        samples = read_audio(clip.path, RATE, left_s) if left_s > 1 else np.zeros(0, np.float32)
+        audio.append(samples[: len(samples) // STEP_SAMPLES * STEP_SAMPLES])
+        used_s[clip.speaker] += len(samples) / RATE
+    return torch.from_numpy(np.concatenate(audio)), [len(x) // STEP_SAMPLES for x in audio]
 
 
-def label_speech(audio: list[np.ndarray]) -> np.ndarray:
+def _label_speech(audio: list[np.ndarray]) -> torch.Tensor:
     threads = torch.get_num_threads()
     import silero_vad
 
     torch.set_num_threads(threads)  # Importing Silero sets it to one, for the whole process.
     vad = silero_vad.load_silero_vad(sequence=True)
-    labels = []
-    for samples in tqdm(audio, desc="finding speech", mininterval=10):
+    labels = [np.zeros(0)]
+    for samples in progress(audio, "finding speech"):
         found = vad.audio_forward(soxr.resample(samples, RATE, _VAD_RATE))
         found_s = (np.arange(len(found)) + 0.5) * _VAD_FRAME_SAMPLES / _VAD_RATE
         steps_s = (np.arange(len(samples) // STEP_SAMPLES) + 0.5) * STEP_SAMPLES / RATE
         labels.append(np.interp(steps_s, found_s, found))
-    return np.concatenate(labels, dtype=np.float32)
+    return torch.from_numpy(np.concatenate(labels, dtype=np.float32))
 
 
-def join(clips: list[Clip], audio: list[np.ndarray], speech: np.ndarray) -> Tape:
-    steps = [len(samples) // STEP_SAMPLES for samples in audio]
-    classes = {name: i for i, name in enumerate(LABELS)} | {OTHER: OUTSIDE, "": UNLABELLED}
+def record(
+    clips: list[Clip], labels: tuple[str, ...], stages: Stages, limits_s: Mapping[str, float]
+) -> Tape:
+    """`limits_s` may give the most audio to take from each speaker of an accent."""
+    samples, steps = stages.kept("audio", lambda: _read_steps(clips, limits_s))
+    audio = [x for x in np.split(samples.numpy(), np.cumsum(steps) * STEP_SAMPLES) if len(x)]
+    speech = stages.kept("speech", lambda: _label_speech(audio)).numpy()
+    classes = {name: i for i, name in enumerate(labels)} | {OTHER: OUTSIDE, "": UNLABELLED}
+    accents = np.repeat([classes[clip.accent] for clip in clips], steps)
+    for i, label in enumerate(labels):
+        if (speech_s := np.sum(speech[accents == i] > 0.5) * STEP_SAMPLES / RATE) < _MIN_SPEECH_S:
+            raise StreamdError(
+                f'accent "{label}" has {speech_s:.0f} s of speech to train on, in '
+                f"{where(grouped(clips, 'accent')[label])}; it needs {_MIN_SPEECH_S} s"
+            )
     _, speakers = np.unique([clip.speaker for clip in clips], return_inverse=True)
-    return Tape(
-        samples=np.concatenate(audio),
-        speech=speech,
-        speaker=np.repeat(speakers, steps),
-        accent=np.repeat([classes[clip.accent] for clip in clips], steps),
-        validation=np.repeat([clip.split == "validation" for clip in clips], steps),
-    )
+    return Tape(labels, audio, samples.numpy(), speech, np.repeat(speakers, steps), accents)

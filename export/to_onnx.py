@@ -8,16 +8,17 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 from torch import Tensor, nn
 
 from streamd.features.layout import COLUMNS
 
+from .int8 import quantise
 from .network import MEMBERS, STEP_FRAMES, Network
 
 BLOCK_FRAMES = 20
-_HALVED_FROM = 4096  # Tensors this large are stored as float16, and widened when loaded.
-_TOLERANCE = 2e-3
+# The mean error, as a share of an output's spread. In 8 bits, rounding can move a value by a step.
+_TOLERANCE = 0.01
 
 
 class Served(nn.Module):
@@ -26,9 +27,6 @@ class Served(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False)
-        for weights in self.network.parameters():
-            if weights.numel() >= _HALVED_FROM:
-                weights.copy_(weights.half())
         self._shapes = [part.shape[1:] for part in network.new_state(1)]
         self._sizes = [shape.numel() for shape in self._shapes]
         self.eval()
@@ -48,26 +46,32 @@ class Served(nn.Module):
         return speech.mean(2), torch.cat([part.flatten(1) for part in output.state], 1), *logits
 
 
-def _halve(graph: onnx.GraphProto) -> None:
-    for tensor in graph.initializer:
-        values = numpy_helper.to_array(tensor)
-        if values.dtype == np.float32 and values.size >= _HALVED_FROM:
-            stored = f"{tensor.name}_float16"
-            cast = helper.make_node("Cast", [stored], [tensor.name], to=onnx.TensorProto.FLOAT)
-            graph.node.insert(0, cast)
-            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), stored))
+class Runner:
+    """An exported network, with each member's logits kept apart."""
+
+    def __init__(self, exported: bytes) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(exported, options)
+
+    def __call__(self, frames: np.ndarray, state: np.ndarray | None = None) -> list[np.ndarray]:
+        """Speech, the next state, and the members' logits."""
+        if state is None:
+            state = np.zeros((len(frames), self._session.get_inputs()[1].shape[1]), np.float32)
+        return self._session.run(None, {"frames": frames, "state": state})
 
 
 def check(served: Served, exported: bytes, frames: np.ndarray) -> None:
     """Raise unless ONNX Runtime, a block at a time, gives what torch gives for `frames` at once."""
-    session = onnxruntime.InferenceSession(exported)
-    state, answers = served.new_state(len(frames)).numpy(), []
+    run, state, answers = Runner(exported), None, []
     for block in np.split(frames, frames.shape[1] // BLOCK_FRAMES, 1):
-        speech, state, *logits = session.run(None, {"frames": block, "state": state})
+        speech, state, *logits = run(block, state)
         answers.append((speech, *logits))
     speech, _, *logits = served(torch.from_numpy(frames), served.new_state(len(frames)))
     for found, expected in zip(zip(*answers, strict=True), (speech, *logits), strict=True):
-        np.testing.assert_allclose(np.concatenate(found, 1), expected, _TOLERANCE, _TOLERANCE)
+        error = np.abs(np.concatenate(found, 1) - expected.numpy()).mean()
+        if not error <= _TOLERANCE * float(expected.std()):
+            raise AssertionError(f"the ONNX file differs from torch by {error:.2g} on average")
 
 
 def export(served: Served) -> bytes:
@@ -85,7 +89,23 @@ def export(served: Served) -> bytes:
             dynamic_axes={"frames": {0: "streams", 1: "frames"}} | by_block | by_stream,
             opset_version=17,
             dynamo=False,
+            do_constant_folding=False,  # So the weights keep their names, for `restore`.
         )
-    model = onnx.load_from_string(file.getvalue())
-    _halve(model.graph)
-    return model.SerializeToString()
+    return file.getvalue()
+
+
+def restore(exported: bytes, labels: int) -> Network:
+    """The 8-bit network that `export` was given. Raises ValueError if it was another kind."""
+    graph = onnx.load_from_string(exported).graph
+    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    # The exporter stores equal tensors once.
+    copies = (node for node in graph.node if node.op_type == "Identity")
+    weights |= {n.output[0]: weights[n.input[0]] for n in copies if n.input[0] in weights}
+    network = quantise(Network(labels), torch.zeros(1, BLOCK_FRAMES, COLUMNS))
+    try:
+        network.load_state_dict(
+            {name: torch.tensor(weights[f"network.{name}"]) for name in network.state_dict()}
+        )
+    except (KeyError, RuntimeError) as error:
+        raise ValueError("its network is not one that `streamd train` made") from error
+    return network.eval()

@@ -1,50 +1,49 @@
-"""Trials, one per speaker, and the conditions that they are heard under."""
+"""Trials, one per speaker, and what the streaming engine makes of them."""
 
-from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import scipy.signal
 import soxr
 
-from .corpus import RATE, Clip, mu_law, read_audio
+from streamd.engine import Engine
+from streamd.events import Event
+
+from .audio import RATE, mu_law, read_audio
+from .manifest import Clip, grouped
+from .selection import shuffled_speakers
 
 WIDE_RATE = 16000
 _MAX_S = 20
 
 
-class Trial(NamedTuple):
-    accent: str
-    free_speech: bool  # Not the one paragraph that the Speech Accent Archive's speakers read.
+@dataclass(frozen=True)
+class Trial:
+    clip: Clip  # The speaker's first.
     samples: np.ndarray  # At WIDE_RATE.
 
 
-def make_trials(clips: list[Clip]) -> list[Trial]:
-    """Each speaker's clips, joined in manifest order and cut to 20 s."""
-    speakers = defaultdict(list)
-    for clip in clips:
-        speakers[clip.speaker].append(clip)
-    trials = []
-    for own in speakers.values():
+def make_trials(clips: Sequence[Clip]) -> Iterator[Trial]:
+    """Each speaker's clips, joined in manifest order and cut to 20 s. The accents come mixed."""
+    speakers = grouped(clips, "speaker")
+    for name in shuffled_speakers(clips):
         samples = np.zeros(0, np.float32)
-        for clip in own:
+        for clip in speakers[name]:
             if len(samples) < _MAX_S * WIDE_RATE:
-                samples = np.concatenate([samples, read_audio(clip.path, WIDE_RATE)])
-        trials.append(
-            Trial(own[0].accent, own[0].corpus != "accent_archive", samples[: _MAX_S * WIDE_RATE])
-        )
-    return trials
+                samples = np.concatenate([samples, read_audio(clip.path, WIDE_RATE, _MAX_S + 1)])
+        yield Trial(speakers[name][0], samples[: _MAX_S * WIDE_RATE])
 
 
 def telephone(samples: np.ndarray) -> np.ndarray:
     return mu_law(soxr.resample(samples, WIDE_RATE, RATE))
 
 
-def with_noise(samples: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
-    noise = np.resize(noise, len(samples))
-    return samples + noise * (samples.std() / (noise.std() + 1e-9) * 10 ** (-snr_db / 20))
-
-
-def in_room(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
-    heard = scipy.signal.fftconvolve(samples, response)[: len(samples)]
-    return heard * (samples.std() / heard.std())
+def listen(engine: Engine, audio: Sequence[np.ndarray], rate: int = RATE) -> list[list[Event]]:
+    """Each recording's events, all heard as one batch of streams."""
+    for i, samples in enumerate(audio):
+        engine.open(str(i), rate)
+        engine.push(str(i), samples)
+    events: list[list[Event]] = [[] for _ in audio]
+    for event in engine.step():
+        events[int(event.stream)].append(event)
+    return [own + engine.close(str(i), "ended") for i, own in enumerate(events)]

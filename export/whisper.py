@@ -3,55 +3,74 @@
 import numpy as np
 import soxr
 import torch
+import transformers
 from torch.nn import functional as F
-from tqdm import tqdm
-from transformers import WhisperFeatureExtractor, WhisperModel
 
-from .corpus import RATE, STEP_SAMPLES
+from streamd.errors import StreamdError, printable
+
+from .audio import RATE, STEP_SAMPLES, mu_law, progress
 
 _WHISPER_RATE = 16000
 _PIECE_STEPS = 250  # Clips are heard in pieces of at most 10 s, with no padding to 30 s.
 _BATCH_PIECES = 8
 
 
-@torch.inference_mode()
-def encode(name: str, layers: tuple[int, ...], clips: list[np.ndarray]) -> torch.Tensor:
-    """Layer-normed outputs of `layers`, side by side: bfloat16 [steps of all clips, width].
+class Encoder:
+    """`name` is on the Hugging Face hub, or a folder. With no `layers`, one two thirds deep."""
 
-    Each clip is a whole number of steps at RATE. The mean of each position is removed, since
-    it tells where a frame lies in its piece and nothing of the speech.
-    """
-    encoder = WhisperModel.from_pretrained(name).encoder.to(torch.bfloat16).eval()
-    to_mel = WhisperFeatureExtractor.from_pretrained(name)
-    pieces, total = [], 0
-    for clip in clips:
-        steps = clip.reshape(-1, STEP_SAMPLES)
-        for piece in np.array_split(steps, -(-len(steps) // _PIECE_STEPS)):
-            pieces.append((slice(total, total + len(piece)), piece.ravel()))
-            total += len(piece)
-    pieces.sort(key=lambda piece: len(piece[1]))
+    def __init__(self, name: str, layers: tuple[int, ...]) -> None:
+        transformers.logging.disable_progress_bar()
+        try:
+            if (kind := transformers.AutoConfig.from_pretrained(name).model_type) != "whisper":
+                raise ValueError(f"it is a {kind} model, not Whisper")
+            model = transformers.WhisperModel.from_pretrained(name, use_safetensors=True)
+            self._to_mel = transformers.WhisperFeatureExtractor.from_pretrained(name)
+            depth = len(model.encoder.layers)
+            if not all(1 <= layer <= depth for layer in layers):
+                raise ValueError(f"its layers are 1 to {depth}")
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise StreamdError(f'cannot load encoder "{name}": {cause}') from error
+        self._name, self._layers = name, set(layers or [round(depth * 2 / 3)])
+        self._encoder = model.encoder.to(torch.bfloat16).eval()
 
-    width = encoder.config.d_model * len(layers)
-    frames = torch.empty(total, width, dtype=torch.bfloat16)
-    sums, counts = torch.zeros(_PIECE_STEPS, width), torch.zeros(_PIECE_STEPS, 1)
-    for start in tqdm(range(0, len(pieces), _BATCH_PIECES), desc=name, mininterval=10):
-        batch = pieces[start : start + _BATCH_PIECES]
-        audio = [soxr.resample(samples, RATE, _WHISPER_RATE) for _, samples in batch]
-        mel = to_mel(audio, sampling_rate=_WHISPER_RATE, padding="longest", return_tensors="pt")
-        hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.input_features.bfloat16()))))
-        hidden = (hidden.mT + encoder.embed_positions.weight[: hidden.shape[2]]).contiguous()
-        kept = []
-        for depth, layer in enumerate(encoder.layers[: max(layers)], 1):
-            hidden = layer(hidden, None)
-            if depth in layers:
-                normed = F.layer_norm(hidden, hidden.shape[-1:])
-                kept.append((normed[:, 0::2] + normed[:, 1::2]) / 2)
-        for (where, _), output in zip(batch, torch.cat(kept, -1), strict=True):
-            length = where.stop - where.start
-            frames[where] = output[:length]
-            sums[:length] += output[:length]
-            counts[:length] += 1
-    means = sums / counts.clamp(min=1)
-    for where, _ in pieces:
-        frames[where] -= means[: where.stop - where.start]
-    return frames
+    @torch.inference_mode()
+    def encode(self, clips: list[np.ndarray]) -> torch.Tensor:
+        """Layer-normed outputs of the layers, side by side: bfloat16 [steps of all clips, width].
+
+        Each clip is a whole number of steps at RATE. The mean of each position is removed, since
+        it tells where a frame lies in its piece and nothing of the speech.
+        """
+        encoder, to_mel, layers = self._encoder, self._to_mel, self._layers
+        pieces, total = [], 0
+        for clip in clips:
+            steps = mu_law(clip).reshape(-1, STEP_SAMPLES)
+            for piece in np.array_split(steps, -(-len(steps) // _PIECE_STEPS)):
+                pieces.append((slice(total, total + len(piece)), piece.ravel()))
+                total += len(piece)
+        pieces.sort(key=lambda piece: len(piece[1]))
+
+        width = encoder.config.d_model * len(layers)
+        frames = torch.empty(total, width, dtype=torch.bfloat16)
+        sums, counts = torch.zeros(_PIECE_STEPS, width), torch.zeros(_PIECE_STEPS, 1)
+        for start in progress(range(0, len(pieces), _BATCH_PIECES), printable(self._name)):
+            batch = pieces[start : start + _BATCH_PIECES]
+            audio = [soxr.resample(samples, RATE, _WHISPER_RATE) for _, samples in batch]
+            mel = to_mel(audio, sampling_rate=_WHISPER_RATE, padding="longest", return_tensors="pt")
+            hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.input_features.bfloat16()))))
+            hidden = (hidden.mT + encoder.embed_positions.weight[: hidden.shape[2]]).contiguous()
+            kept = []
+            for depth, layer in enumerate(encoder.layers[: max(layers)], 1):
+                hidden = layer(hidden, None)
+                if depth in layers:
+                    normed = F.layer_norm(hidden, hidden.shape[-1:])
+                    kept.append((normed[:, 0::2] + normed[:, 1::2]) / 2)
+            for (where, _), output in zip(batch, torch.cat(kept, -1), strict=True):
+                length = where.stop - where.start
+                frames[where] = output[:length]
+                sums[:length] += output[:length]
+                counts[:length] += 1
+        means = sums / counts.clamp(min=1)
+        for where, _ in pieces:
+            frames[where] -= means[: where.stop - where.start]
+        return frames

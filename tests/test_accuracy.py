@@ -1,15 +1,19 @@
 """Figures on real recordings."""
 
+import re
+
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, read
 
 from benchmarks.tracks import formant_errors, over_telephone, pitch_errors
-from export import score
-from export.corpus import RATE, read_clips
-from export.trials import make_trials, telephone
+from export.figures import balanced_accuracy
+from export.manifest import read_corpus, read_sounds
+from export.trials import listen, make_trials, telephone
+from streamd.engine import Engine
 from streamd.features import extract
 from streamd.inference.model import Model
+from streamd.routing import Routing
 
 
 @pytest.mark.parametrize("tracker", [extract, over_telephone])
@@ -24,31 +28,29 @@ def test_formants_follow_the_measured_vowels(data, tracker):
     assert (formant_errors(data / "formants", tracker) <= [15, 30, 50]).all()
 
 
-def test_balanced_accuracy_is_the_mean_recall():
-    truth, guesses = np.array(list("aaab")), np.array(list("aabb"))
-    assert score.balanced_accuracy(truth, guesses, "ab") == pytest.approx((2 / 3 + 1) / 2)
-
-
-def test_no_speaker_is_in_two_splits(data):
-    splits = [
-        {clip.speaker for clip in read_clips(data, s)} for s in ("train", "validation", "test")
-    ]
-    assert all(splits)
-    assert sum(map(len, splits)) == len(set().union(*splits))
+def accuracy(trials, **choices):
+    model = Model("light")
+    routing = Routing(model.spec.labels, **choices)
+    trials = [trial for trial in trials if trial.clip.accent in routing.candidates]
+    streams = listen(Engine(model, routing), [telephone(trial.samples) for trial in trials])
+    posteriors = [events[-1].posterior or {"": 1} for events in streams]
+    guesses = [max(posterior, key=posterior.get) for posterior in posteriors]
+    return balanced_accuracy("", [trial.clip.accent for trial in trials], guesses).value
 
 
 def test_the_shipped_model_scores_what_its_card_says_on_unheard_speakers(data):
-    trials = make_trials(read_clips(data, "test"))
-    streams = score.listen(Model("light"), [telephone(trial.samples) for trial in trials], RATE)
-    found = score.balanced_accuracy(np.array([t.accent for t in trials]), score.top_labels(streams))
-    stated = (ROOT / "models/light/README.md").read_text().split("speakers | **")[1][:5]
-    assert found >= 0.68
+    clips = [clip for clip in read_corpus(data / "english/manifest.csv") if clip.split == "test"]
+    trials = list(make_trials(clips))
+    stated = re.search(r"accuracy is ([.\d]+)", (ROOT / "models/light/README.md").read_text())[1]
+    assert (found := accuracy(trials)) >= 0.68
     assert found == pytest.approx(float(stated), abs=0.01)
+    assert accuracy(trials, accents=["north_american", "british_irish"]) >= 0.9
 
 
 def test_recorded_noise_and_music_get_no_decision(data):
-    noises = [telephone(np.resize(x, 30 * 16000)) for x in score.voiceless_noises(data, "test")]
-    streams = score.listen(Model("light"), noises, RATE)
+    clips = [c for c in read_sounds(data / "noise/manifest.csv", "test") if not c.human_voice]
+    noises = [telephone(np.resize(read(clip.path), 60 * 16000)) for clip in clips]
+    streams = listen(Engine(Model("light")), noises)
     assert len(streams) > 30
     assert not [event for own in streams for event in own if event.accent]
-    assert sum(own[-1].speech_s for own in streams) < 0.002 * 30 * len(streams)
+    assert sum(own[-1].speech_s for own in streams) < 0.002 * 60 * len(streams)

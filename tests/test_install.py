@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from support import CLIPS, ROOT
+from support import CLIPS, ROOT, assert_refused
 
 
 def run(*command, **options):
@@ -36,7 +36,7 @@ def source(program, tmp_path):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_demo_and_classify_work_when_installed(classifier, source, tmp_path, origin):
-    uv = sys.executable, "-m", "uv", "--native-tls"
+    uv = sys.executable, "-m", "uv"
     requirement = f"accent-streamd @ git+{source.as_uri()}"
     if origin == "wheel":
         run(*uv, "build", "--out-dir", tmp_path, source)  # By way of an sdist.
@@ -56,4 +56,7 @@ def test_demo_and_classify_work_when_installed(classifier, source, tmp_path, ori
     assert [json.loads(line)["accent"] for line in lines] == expected
     shown = run(program, "demo", cwd=tmp_path)
     for clip, accent in zip(CLIPS, expected, strict=True):
-        assert f"{clip.stem}: {accent} (" in shown
+        assert f"{clip.stem}: {accent or 'unknown'} (" in shown
+    training = [program, "train", "m.csv", "--out", "m"]
+    result = subprocess.run(training, capture_output=True, text=True, cwd=tmp_path)
+    assert_refused(result, 'the "train" extra')

@@ -7,7 +7,8 @@ import torch
 from support import CLIP, CLIPS, ROOT, assert_refused, read, streamd, write_toy_model
 
 from export import to_onnx
-from export.build import UNCALIBRATED, write_folder
+from export.folder import uncalibrated, write_folder
+from export.int8 import quantise
 from export.network import Network
 from streamd import Classifier, StreamdError
 from streamd.features.analyser import Analyser
@@ -83,15 +84,27 @@ def test_the_cnn_hears_one_second_and_the_lstm_remembers_more():
 
 def test_the_export_equals_torch_and_the_check_notices_when_it_does_not(tmp_path):
     torch.manual_seed(0)
-    served = to_onnx.Served(Network(8))
+    served = to_onnx.Served(quantise(Network(8), torch.tensor(FRAMES)))
     exported = to_onnx.export(served)
     to_onnx.check(served, exported, FRAMES)
-    write_folder(tmp_path, UNCALIBRATED, exported)
-    assert Classifier(tmp_path).labels == UNCALIBRATED.labels
+    to_onnx.check(to_onnx.Served(to_onnx.restore(exported, 8)), exported, FRAMES)
+    write_folder(tmp_path, uncalibrated("m", tuple("abcdefgh"), ""), exported, {})
+    assert Classifier(tmp_path).labels == tuple("abcdefgh")
 
-    served.network.lstm.weight_hh_l0.mul_(1.5)
+    served.network.lstm.recurrent_scale.mul_(1.5)
     with pytest.raises(AssertionError):
         to_onnx.check(served, exported, FRAMES)
+
+
+def test_eight_bits_follow_the_floats_and_no_stream_changes_anothers_scales():
+    torch.manual_seed(0)
+    network, frames = Network(8), torch.tensor(FRAMES)
+    run = to_onnx.Runner(to_onnx.export(to_onnx.Served(quantise(network, frames))))
+    served = to_onnx.Served(network)
+    expected, found = served(frames, served.new_state(3))[-1].numpy(), run(FRAMES)[-1]
+    assert np.abs(found - expected).mean() < 0.05 * expected.std()
+    wild = FRAMES * np.float32([1, 0, 50])[:, None, None]
+    np.testing.assert_allclose(run(wild)[-1][0], run(FRAMES[:1])[-1][0], atol=1e-4)
 
 
 def test_onnx_runtime_starts_no_telemetry(tmp_path):

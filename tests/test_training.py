@@ -1,81 +1,188 @@
-"""The recipe's own stages, on a few real clips and a stand-in for Whisper's frames."""
+"""`streamd train`, on real speech."""
 
-import numpy as np
+import json
+import os
+import subprocess
+from pathlib import Path
+
 import pytest
 import torch
+from support import (
+    CLIP,
+    CLIPS,
+    STREAMD,
+    assert_refused,
+    pcm,
+    read,
+    rows,
+    streamd,
+    wait_for,
+    write_manifest,
+    write_toy_model,
+)
 
-from export import batches, distil, sounds, tape, teacher
-from export.build import UNCALIBRATED
-from export.calibrate import calibrate
-from export.corpus import LABELS, read_clips
+from export import batches, distil, folder, sounds, tape, teacher, to_onnx
+from export.manifest import read_corpus
 from export.network import Network
-from export.to_onnx import Served
-from export.trials import make_trials
+from export.stages import Stages
+from streamd import Classifier
+
+HOME, ABROAD = "north_american", "east_asian"
+NAMES = {HOME: "home | <b>", ABROAD: "ābroad"}
+TRAINING_S = 400
+
+
+def first_rows(data, split, corpus, accent, count):
+    wanted = split, corpus, accent
+    found = {
+        row["speaker"]: row | {"path": data / "english" / row["path"]}
+        for row in reversed(rows(data / "english"))
+        if (row["split"], row["corpus"], row["accent"]) == wanted
+    }
+    return list(found.values())[-count:]
 
 
 @pytest.fixture(scope="module")
-def clips(data):
-    """For each class, two training speakers and then one validation speaker."""
-    found = [c for c in read_clips(data, "train", "validation") if c.corpus == "accent_archive"]
-    return [
-        clip
-        for label in LABELS
-        for split, count in (("train", 2), ("validation", 1))
-        for clip in [c for c in found if (c.accent, c.split) == (label, split)][:count]
-    ]
+def own_corpus(data, tmp_path_factory):
+    """Speakers that the shipped model has not heard, under a user's own labels."""
+    return write_manifest(
+        tmp_path_factory.mktemp("corpus"),
+        [
+            {"path": row["path"], "accent": name, "speaker": row["speaker"]}
+            for accent, name in NAMES.items()
+            for row in first_rows(data, "test", "accent_archive", accent, 15)
+        ],
+    )
 
 
 @pytest.fixture(scope="module")
-def material(data, clips):
-    audio = tape.read_steps(clips)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sounds, "_SYNTHETIC_SOUNDS", 30)
-        return batches.Material(tape.join(clips, audio, tape.label_speech(audio)), data)
+def adapted(own_corpus, tmp_path_factory):
+    """A model trained over another one, with a kill on the way."""
+    out = write_toy_model(tmp_path_factory.mktemp("kiosk"))
+    (out / "notes.txt").write_text("mine")
+    with subprocess.Popen([*STREAMD, "train", own_corpus, "--out", out]) as process:
+        wait_for(lambda: list(out.glob(".*/speech-*.pt")) or process.poll() is not None)
+        process.kill()
+    assert Classifier(out).classify(CLIP).model == "toy"
+
+    (stage,) = out.glob(".*/speech-*.pt")
+    os.utime(stage, (1, 2))
+    with subprocess.Popen([*STREAMD, "train", own_corpus, "--out", out]) as process:
+        wait_for(lambda: list(out.glob(".*/pooled-*.pt")) or process.poll() is not None)
+        assert stage.stat().st_mtime == 2
+    assert process.returncode == 0
+    return out
 
 
-@pytest.fixture(scope="module")
-def targets(material):
-    torch.manual_seed(0)
-    accents = material.tape.accent
-    frames = torch.randn(len(accents), 300) + 0.5 * torch.randn(len(LABELS), 300)[accents]
-    return teacher.make_targets(material.tape, [frames])
+def test_an_adapted_model_takes_the_old_ones_place_and_nothing_elses(adapted):
+    network = json.loads((adapted / "model.json").read_text())["network"]["file"]
+    names = {"model.json", network, "README.md", "heard.txt", "notes.txt"}
+    assert {path.name for path in adapted.iterdir()} == names
+    card = (adapted / "README.md").read_text()
+    assert r"| home \| \<b\> | 12 |" in card
+    assert "Non-commercial" in card
 
 
-def test_batches_never_hold_a_validation_speaker(material):
-    drawing = batches.Batches(material, 16, [0])
-    for batch in (drawing.draw() for _ in range(10)):
-        assert not material.tape.validation[batch.source].any()
-        assert np.isfinite(batch.frames).all()
-        assert 0.3 < batch.speech.mean() < 0.9
+def test_an_adapted_model_is_served(adapted, watched):
+    running, listener = watched("--input", "-", "--model", adapted)
+    running.feed(pcm(read(CLIP)), last=True)
+    end = listener.until("end/")
+    assert (end["model"], set(end["posterior"])) == (adapted.name, set(NAMES.values()))
+    assert end["speech_s"] == Classifier().classify(CLIP).speech_s
 
 
-def test_the_teachers_head_names_held_out_speakers(material, targets):
-    held_out = [
-        piece for piece in teacher.pieces(material.tape) if material.tape.validation[piece[0]]
-    ]
-    guesses = [targets.logits[piece].mean(0).argmax().item() for piece in held_out]
-    assert guesses == [material.tape.accent[piece[0]] for piece in held_out]
-    assert len(set(guesses)) == len(LABELS)
+def test_an_adapted_model_is_right_on_the_speakers_it_has_not_heard(adapted, own_corpus, tmp_path):
+    result = streamd("evaluate", own_corpus, "--model", adapted, "--out", tmp_path)
+    assert "left out 24 speakers" in result.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["speakers"] == 6
+    assert report["balanced_accuracy"] > 0.8
+    assert f"is {report['balanced_accuracy']:.3f}" in (adapted / "README.md").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "home | &lt;b&gt;" in page and "<b>" not in page
 
 
-def test_training_goes_on_from_its_checkpoint(material, targets, tmp_path, monkeypatch):
+def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_lost(data, tmp_path):
+    sources = (HOME, "vctk"), ("british_irish", "vctk"), ("arabic", "accent_archive")
+    manifest = write_manifest(
+        tmp_path, [row for a, corpus in sources for row in first_rows(data, "train", corpus, a, 9)]
+    )
+    options = "--licence", "CC BY", "--encoder", "openai/whisper-tiny:1", "--steps", 3
+    result = streamd("train", manifest, "--out", tmp_path / "m", *options, timeout=TRAINING_S)
+    assert result.returncode == 0, result.stderr
+    assert "left out, with under 3 speakers: arabic" in result.stderr
+    spec = json.loads((tmp_path / "m/model.json").read_text())
+    assert spec["licence"] == "Trained on data under CC-BY."
+    assert Classifier(tmp_path / "m").labels == ("british_irish", HOME)
+
+    own, shipped = (
+        to_onnx.restore(classifier._model.network_path.read_bytes(), len(classifier.labels))
+        for classifier in (Classifier(tmp_path / "m"), Classifier())
+    )
+    likeness = torch.cosine_similarity(
+        *(n.mix.up.weight.flatten().float() for n in (own, shipped)), 0
+    )
+    assert likeness < 0.5
+
+
+def test_missing_files_and_a_folder_of_other_things_are_refused_before_training(tmp_path):
+    manifest = write_manifest(
+        tmp_path,
+        [{"path": f"{i}.opus", "accent": "ab"[i % 2], "speaker": i} for i in range(8)],
+    )
+    for i in 0, 1, 2, 4, 5, 7:
+        (tmp_path / f"{i}.opus").write_bytes(CLIP.read_bytes())
+    assert_refused(streamd("train", manifest, "--out", tmp_path / "m"), "rows 5, 8", "3.opus")
+    assert not (tmp_path / "m").exists()
+    assert_refused(streamd("train", manifest, "--out", tmp_path), "neither empty nor a model")
+
+
+def test_shipped_weights_cannot_be_asked_for_beside_a_licence_filter(tmp_path):
+    options = "--out", tmp_path, "--recipe", "adapt", "--licence", "CC0"
+    assert_refused(streamd("train", "m.csv", *options), "--licence", "distil")
+
+
+@pytest.mark.parametrize("failing_rename", [1, 2, 3])
+def test_a_write_that_stops_anywhere_leaves_a_whole_model(tmp_path, monkeypatch, failing_rename):
+    write_toy_model(tmp_path)
+    renames, rename = iter(range(1, 9)), Path.replace
+
+    def failing(source, target):
+        if next(renames) == failing_rename:
+            raise KeyboardInterrupt
+        rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", failing)
+    network = Classifier()._model.network_path.read_bytes()
+    spec = folder.uncalibrated("new", tuple("abcdefgh"), "")
+    with pytest.raises(KeyboardInterrupt):
+        folder.write_folder(tmp_path, spec, network, {"README.md": "card"})
+    assert Classifier(tmp_path).classify(CLIP).model == ("new" if failing_rename == 3 else "toy")
+
+
+def test_distilling_moves_every_weight_and_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(sounds, "_SYNTHETIC_SOUNDS", 30)
+    monkeypatch.setattr(batches, "_CHANNELS", 10)
     monkeypatch.setattr(distil, "_ROWS", 3)
+    monkeypatch.setattr(tape, "_MIN_SPEECH_S", 4)
+    listed = [{"path": clip, "accent": i, "speaker": i} for i, clip in enumerate(CLIPS)]
+    clips = read_corpus(write_manifest(tmp_path, listed))
+    recorded = tape.record(clips, ("0", "1", "2"), Stages(tmp_path), {})
+    steps, material = len(recorded.speech), batches.Material(recorded, [], [])
+    targets = teacher.Targets(torch.randn(steps, teacher.COMPONENTS), torch.randn(steps, 3))
     first, same, further = (
         distil.distil(material, targets, steps, tmp_path / "student.pt").state_dict()
         for steps in (2, 2, 3)
     )
+    assert first.keys() == Network(3).state_dict().keys()
     for name, weights in first.items():
         assert torch.equal(weights, same[name])
         assert not torch.equal(weights, further[name])
     assert torch.load(tmp_path / "student.pt")[0] == 3
 
 
-def test_calibration_makes_an_untrained_network_unsure(clips):
-    torch.manual_seed(0)
-    network = Network(len(LABELS))
-    network.speech_head.bias.data.fill_(10)
-    network.lstm_head.bias.data[0] = 8
-    spec = calibrate(UNCALIBRATED, Served(network), make_trials(clips[::3]))
-    lead = 8 * spec.members[1].weight + spec.fusion.bias[0]
-    assert abs(lead) / (1 + spec.fusion.doubt_s / 10) < 3
-    assert spec.thresholds.decide == 0.9
+def test_a_stage_is_made_again_only_for_other_inputs(tmp_path):
+    def kept(inputs, value):
+        return Stages(tmp_path).given(inputs).kept("stage", lambda: value)
+
+    assert [kept("a", 1), kept("a", 2), kept("b", 3)] == [1, 1, 3]

@@ -1,0 +1,91 @@
+"""The quick recipe: new accent heads on a trained network, which is otherwise left as it is."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from streamd.inference.spec import Spec
+
+from .audio import progress
+from .batches import STEPS, Batches, Material
+from .calibrate import Heard, hear
+from .fitting import fit_head
+from .manifest import Clip, grouped
+from .network import Network
+from .selection import shuffled_speakers
+from .stages import Stages
+from .trials import make_trials
+
+_MAX_SPEAKERS = 300  # Of each accent.
+_ACCENT_S, _LEAST_SPEAKER_S = 1800, 30
+_PASSES = 4  # Over the tape, with other noises and voices each time.
+_LEAST_ROWS, _BATCH_ROWS = 1000, 32
+_MIN_SPEECH_STEPS = 12
+_WEIGHT_DECAY = 0.03
+_FOLDS = 5
+_CALIBRATING_SPEAKERS = 60  # Of each accent.
+
+
+def _first_speakers(clips: list[Clip], count: int) -> dict[str, int]:
+    """Up to `count` speakers of each accent, each with its rank there."""
+    accents = grouped(clips, "accent").values()
+    return {name: i for own in accents for i, name in enumerate(shuffled_speakers(own)[:count])}
+
+
+def enough(clips: list[Clip], labels: tuple[str, ...]) -> tuple[list[Clip], dict[str, float]]:
+    """As much as two linear heads can use: clips, and seconds for each speaker of an accent."""
+    speakers = _first_speakers(clips, _MAX_SPEAKERS)
+    clips = [clip for clip in clips if clip.accent in labels and clip.speaker in speakers]
+    return clips, {
+        accent: max(_ACCENT_S / len(grouped(own, "speaker")), _LEAST_SPEAKER_S)
+        for accent, own in grouped(clips, "accent").items()
+    }
+
+
+@torch.no_grad()
+def _pool(network: Network, material: Material) -> tuple[Tensor, Tensor]:
+    """For each speaker in each augmented stretch: a step of theirs, and what the heads read."""
+    tape, batches = material.tape, Batches(material, _BATCH_ROWS, [0])
+    rows = max(_PASSES * len(tape.speech) // STEPS, _LEAST_ROWS)
+    steps, means = [], []
+    for _ in progress(range(rows // _BATCH_ROWS), "listening"):
+        batch = batches.draw()
+        output = network(torch.from_numpy(batch.frames), network.new_state(_BATCH_ROWS))
+        hidden = torch.stack(output.hidden, 2)
+        for source, speech, own in zip(batch.source, batch.speech, hidden, strict=True):
+            for speaker in np.unique(tape.speaker[source]):
+                kept = (tape.speaker[source] == speaker) & (speech > 0.5)
+                if kept.sum() >= _MIN_SPEECH_STEPS:
+                    steps.append(source[kept][0])
+                    means.append(own[kept].mean(0))
+    return torch.tensor(steps), torch.stack(means)
+
+
+def adapt(
+    base: Network, material: Material, clips: list[Clip], spec: Spec, stages: Stages
+) -> tuple[Network, list[Heard]]:
+    """The network fitted on all the speakers, and what networks fitted without them heard."""
+    torch.set_num_threads(1)  # On a busy machine, threads that wait for each other are far slower.
+    tape = material.tape
+    steps, means = stages.kept("pooled", lambda: _pool(base, material))
+    accents, speakers = tape.accent[steps.numpy()], tape.speaker[steps.numpy()]
+
+    def fitted(rows: np.ndarray) -> Network:
+        network = copy.deepcopy(base)
+        for member, head in enumerate((network.cnn_head, network.lstm_head)):
+            matrix, head.bias.data = fit_head(
+                means[rows, member], accents[rows], speakers[rows], len(tape.labels), _WEIGHT_DECAY
+            )
+            head.weight.data, head.out_features = matrix.T.contiguous(), len(tape.labels)
+        return network
+
+    ranks = _first_speakers(clips, _MAX_SPEAKERS)
+    folds = np.array([ranks[name] % _FOLDS for name in sorted(ranks)])[speakers]
+    heard = []
+    for fold in progress(np.unique(folds), "cross-validating"):
+        held_out = range(fold, _CALIBRATING_SPEAKERS, _FOLDS)
+        trials = make_trials([clip for clip in clips if ranks[clip.speaker] in held_out])
+        heard += hear(fitted(folds != fold), trials, spec)
+    return fitted(folds >= 0), heard

@@ -1,0 +1,77 @@
+"""Writing model folders."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from streamd.errors import StreamdError
+from streamd.inference import spec as form
+from streamd.inference.model import read_spec
+
+from .audio import RATE
+from .network import DELAY_STEPS, MEMBERS, STEP_FRAMES
+from .to_onnx import BLOCK_FRAMES
+
+CARD = "README.md"
+
+
+def uncalibrated(name: str, labels: tuple[str, ...], licence: str) -> form.Spec:
+    return form.Spec(
+        format_version=form.FORMAT_VERSION,
+        name=name,
+        labels=labels,
+        features=form.Features(rate=RATE, block_frames=BLOCK_FRAMES),
+        network=form.NetworkFile(file="network.onnx", delay_frames=DELAY_STEPS * STEP_FRAMES),
+        members=tuple(form.Member(member, 1 / len(MEMBERS)) for member in MEMBERS),
+        fusion=form.Fusion(bias=(0.0,) * len(labels), doubt_s=1.0, fade_s=10.0),
+        thresholds=form.Thresholds(
+            speech_start=0.9,
+            speech_continue=0.5,
+            min_speech_s=2.0,
+            decide=0.8,
+            keep=0.55,
+            unknown_after_s=8.0,
+        ),
+        licence=licence,
+    )
+
+
+def replaced_network(folder: Path) -> Path | None:
+    """The ONNX file of the model in `folder`. Refuses a folder that holds anything else."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*"))):
+        return None
+    try:
+        return folder / read_spec(folder).network.file
+    except (OSError, StreamdError) as error:
+        raise StreamdError(
+            f'cannot write to "{folder}": it is neither empty nor a model'
+        ) from error
+
+
+def _write(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with open(partial, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_folder(folder: Path, spec: form.Spec, network: bytes, texts: dict[str, str]) -> None:
+    """At every moment, `model.json` names a whole network, and the one that it was fitted to.
+
+    `texts` are further files by name. An empty one is removed.
+    """
+    old = replaced_network(folder)
+    new = folder / f"network-{hashlib.sha256(network).hexdigest()[:8]}.onnx"
+    spec = replace(spec, network=replace(spec.network, file=new.name))
+    folder.mkdir(parents=True, exist_ok=True)
+    _write(new, network)
+    _write(folder / "model.json", msgspec.json.format(msgspec.json.encode(spec)) + b"\n")
+    for name, text in texts.items():
+        _write(folder / name, text.encode()) if text else (folder / name).unlink(missing_ok=True)
+    if old and old != new:
+        old.unlink(missing_ok=True)

@@ -1,0 +1,23 @@
+"""What `streamd train` is asked to do. docs/training.md explains each field."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    out: Path
+    name: str
+    recipe: Literal["adapt", "distil"]
+    base: str
+    accents: tuple[str, ...]
+    licences: tuple[str, ...]
+    train_only: tuple[str, ...]
+    encoders: dict[str, tuple[int, ...]]
+    steps: int
+    noise: Path | None
+    rooms: Path | None
+    about: Path | None
+    work: Path | None

@@ -1,0 +1,37 @@
+"""Calibration, on evidence whose true worth is known."""
+
+import pytest
+import torch
+
+from export.calibrate import Heard, calibrate
+from export.folder import uncalibrated
+
+SPEC = uncalibrated("m", ("a", "b"), "")
+
+
+def heard(speakers, separation, gains):
+    """Scores are normal about +-separation, so the true log odds are 2 * separation * score."""
+    torch.manual_seed(0)
+    found = []
+    for i in range(speakers):
+        log_odds = 2 * separation * (torch.randn(()) + separation * (-1) ** i)
+        logits = torch.stack([log_odds * torch.tensor(gains), torch.zeros(2)])
+        found.append(Heard(str(i), i % 2, torch.ones(20), logits.expand(20, 2, 2)))
+    return found
+
+
+def test_overconfident_members_are_scaled_back_to_the_truth():
+    spec = calibrate(SPEC, heard(600, 1, (3.0, 3.0)))
+    scale = 3 * sum(member.weight for member in spec.members) * 2 / (2 + spec.fusion.doubt_s)
+    assert scale == pytest.approx(1, abs=0.2)
+
+
+def test_the_threshold_rises_where_decisions_would_be_imprecise():
+    easy, hard = (calibrate(SPEC, heard(300, apart, (1.0, 1.0))) for apart in (2.5, 0.6))
+    assert easy.thresholds.decide < 0.8 < hard.thresholds.decide
+
+
+def test_a_few_speakers_heard_rightly_are_no_ground_for_certainty():
+    spec = calibrate(SPEC, heard(4, 3, (0.1, 0.1)))
+    assert max(member.weight for member in spec.members) < 2.5
+    assert spec.thresholds.decide == 0.9

@@ -44,25 +44,27 @@ def at_rest(name: str, *args: str, env: dict[str, str]) -> None:
 
 def main(data: Path, folder: Path) -> None:
     clips = speech(data, 50, RATE)
-    hour = np.resize(clips, 3600 * RATE)
+    hours = np.resize(clips, 3 * 3600 * RATE)
     (folder / "short").mkdir()
     for i, samples in enumerate(np.resize(clips, (1000, 3 * RATE))):
         soundfile.write(folder / "short" / f"{i}.wav", samples, RATE)
     soundfile.write(folder / "one.wav", clips[0], RATE)
-    soundfile.write(folder / "hour.wav", hour, RATE)
+    soundfile.write(folder / "long.wav", hours, RATE)
 
     print("| | |\n| --- | --- |")
     cold = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
     at_rest("`run --input none`, first start", "--input", "none", env=cold)
+    network = "--ingest", "tcp://127.0.0.1:*", "--audiosocket", ":0", "--websocket", ":0"
+    at_rest("`run` with all three protocols and no calls", *network, env=dict(os.environ))
     with SoundServer(folder) as server:
         at_rest("`run` on a silent microphone", env=server.env)
     command("`--help`", "--help")
     command(f"`classify`, one file of {CLIP_S} s", "classify", folder / "one.wav")
     command("`classify`, 1,000 files of 3 s", "classify", folder / "short")
-    command("`classify`, one file of an hour", "classify", folder / "hour.wav")
-    command("`features`, one file of an hour", "features", folder / "hour.wav")
+    command("`classify`, one file of 3 hours", "classify", folder / "long.wav")
+    command("`features`, one file of 3 hours", "features", folder / "long.wav")
     options = "--input", "-", "--publish", f"ipc://{folder}/events"
-    command("`run --input -`, an hour", "run", *options, stdin=pcm(hour))
+    command("`run --input -`, 3 hours", "run", *options, stdin=pcm(hours))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from .calibrate import Heard, hear
 from .fitting import fit_head
 from .manifest import Clip, grouped
 from .network import Network
-from .selection import shuffled_speakers
+from .selection import labels_of, shuffled_speakers
 from .stages import Stages
 from .trials import make_trials
 
@@ -28,17 +28,23 @@ _FOLDS = 5
 _CALIBRATING_SPEAKERS = 60  # Of each accent.
 
 
-def _first_speakers(clips: list[Clip], count: int) -> dict[str, int]:
-    """Up to `count` speakers of each accent, each with its rank there."""
+def _ranks(clips: list[Clip]) -> dict[str, int]:
+    """The first speakers of each accent, each with its rank there."""
     accents = grouped(clips, "accent").values()
-    return {name: i for own in accents for i, name in enumerate(shuffled_speakers(own)[:count])}
+    return {
+        name: i for own in accents for i, name in enumerate(shuffled_speakers(own)[:_MAX_SPEAKERS])
+    }
 
 
-def enough(clips: list[Clip], labels: tuple[str, ...]) -> tuple[list[Clip], dict[str, float]]:
-    """As much as two linear heads can use: clips, and seconds for each speaker of an accent."""
-    speakers = _first_speakers(clips, _MAX_SPEAKERS)
-    clips = [clip for clip in clips if clip.accent in labels and clip.speaker in speakers]
-    return clips, {
+def enough_speakers(clips: list[Clip]) -> list[Clip]:
+    """The labelled clips of as many speakers as two linear heads can use."""
+    speakers, labels = _ranks(clips), labels_of(clips)
+    return [clip for clip in clips if clip.accent in labels and clip.speaker in speakers]
+
+
+def enough_seconds(clips: list[Clip]) -> dict[str, float]:
+    """For each speaker of each accent."""
+    return {
         accent: max(_ACCENT_S / len(grouped(own, "speaker")), _LEAST_SPEAKER_S)
         for accent, own in grouped(clips, "accent").items()
     }
@@ -81,7 +87,7 @@ def adapt(
             head.weight.data, head.out_features = matrix.T.contiguous(), len(tape.labels)
         return network
 
-    ranks = _first_speakers(clips, _MAX_SPEAKERS)
+    ranks = _ranks(clips)
     folds = np.array([ranks[name] % _FOLDS for name in sorted(ranks)])[speakers]
     heard = []
     for fold in progress(np.unique(folds), "cross-validating"):

@@ -16,6 +16,7 @@ from .network import DELAY_STEPS, MEMBERS, STEP_FRAMES
 from .to_onnx import BLOCK_FRAMES
 
 CARD = "README.md"
+_NETWORK = "network-{}.onnx"
 
 
 def uncalibrated(name: str, labels: tuple[str, ...], licence: str) -> form.Spec:
@@ -41,7 +42,9 @@ def uncalibrated(name: str, labels: tuple[str, ...], licence: str) -> form.Spec:
 
 def replaced_network(folder: Path) -> Path | None:
     """The ONNX file of the model in `folder`. Refuses a folder that holds anything else."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*"))):
+    # A first write that was killed may have left its network.
+    others = set(folder.glob("[!.]*")) - set(folder.glob(_NETWORK.format("?" * 8)))
+    if not others and not folder.is_file():
         return None
     try:
         return folder / read_spec(folder).network.file
@@ -66,7 +69,7 @@ def write_folder(folder: Path, spec: form.Spec, network: bytes, texts: dict[str,
     `texts` are further files by name. An empty one is removed.
     """
     old = replaced_network(folder)
-    new = folder / f"network-{hashlib.sha256(network).hexdigest()[:8]}.onnx"
+    new = folder / _NETWORK.format(hashlib.sha256(network).hexdigest()[:8])
     spec = replace(spec, network=replace(spec.network, file=new.name))
     folder.mkdir(parents=True, exist_ok=True)
     _write(new, network)

@@ -66,6 +66,8 @@ def _select(job: Job) -> _Data:
         for source in (job.noise, job.rooms)
     )
     fitted = [clip for clip in clips if clip.split != "test"]
+    if job.recipe == "adapt":
+        fitted = adapt.enough_speakers(fitted)
     held_out = [clip for clip in clips if clip.split == "test" and clip.accent]
     return _Data(selection.labels_of(clips), fitted, held_out, bool(test), noises, rooms)
 
@@ -109,10 +111,9 @@ def _adapt(base: Model, data: _Data, spec: Spec, stages: Stages) -> tuple[Networ
         network = to_onnx.restore(exported, len(base.spec.labels))
     except ValueError as error:
         raise StreamdError(f'cannot adapt model "{base.spec.name}": {error}') from error
-    clips, limits_s = adapt.enough(data.fitted, data.labels)
-    material, stages = _material(clips, limits_s, data, stages)
+    material, stages = _material(data.fitted, adapt.enough_seconds(data.fitted), data, stages)
     stages = stages.given(exported, describe(data.noises + data.rooms))
-    return adapt.adapt(network, material, clips, spec, stages)
+    return adapt.adapt(network, material, data.fitted, spec, stages)
 
 
 def _export(network: Network, clips: list[Clip]) -> bytes:

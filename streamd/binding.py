@@ -1,8 +1,10 @@
 """Binding addresses, with one line that says why when it fails."""
 
+import contextlib
 import errno
 import ipaddress
 import os
+import resource
 import socket
 import stat
 from typing import Any, cast
@@ -16,6 +18,13 @@ _LINGER_MS = 500
 _READABLE = int(zmq.POLLIN)
 # A peer that has vanished without closing is found in about a minute.
 _KEEP_ALIVE = {"idle": 30, "intvl": 10, "cnt": 3}
+
+
+def allow_many_files() -> None:
+    """Each call may need a descriptor, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _split(address: str) -> tuple[str, str]:

@@ -3,13 +3,13 @@
 import asyncio
 import gc
 import logging
-import resource
 import signal
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 
 import uvloop
 
+from .binding import allow_many_files
 from .capacity import Capacity
 from .config import MICROPHONE_NEW_SPEAKER_AFTER_S, Config
 from .engine import Engine
@@ -41,10 +41,7 @@ def _open_source(config: Config) -> Source | None:
 
 async def _open_network(config: Config, board: Switchboard, stack: AsyncExitStack) -> list[str]:
     """Returns where each input listens. Only those that are used are imported."""
-    with suppress(ValueError):  # A call may be a connection, and the usual limit is 1,024.
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, 2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1:]
-        )
+    allow_many_files()
     places = []
     if config.ingest:
         from .network.ingest import Ingest
@@ -121,8 +118,8 @@ class _Daemon:
     def _fail(self, _loop: object, context: dict[str, object]) -> None:
         """A callback raised. To go on would leave its work undone for ever, and nobody told."""
         error = context.get("exception")
-        if isinstance(error, OSError):  # One connection's trouble, or too many of them.
-            self._board.complain("network", error)
+        if isinstance(error, OSError) or "transport" in context:  # It ends one connection alone.
+            self._board.complain("network", repr(error))
         elif isinstance(error, Exception) and not self._stopped.done():
             self._stopped.set_exception(error)
 

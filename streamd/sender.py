@@ -11,6 +11,7 @@ import numpy as np
 import zmq
 
 from . import wire
+from .binding import allow_many_files
 from .errors import StreamdError
 from .samples import to_mono
 from .sources.files import AudioFile
@@ -89,6 +90,7 @@ def send(
     paths: Iterable[str], endpoint: str, at_once: int, paced: bool, fail: Callable[[object], None]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each file's path and `end` map, as it ends. `fail` is told of the others."""
+    allow_many_files()
     waiting, due = iter(paths), time.monotonic()
     with closing(_Sender(endpoint, fail)) as sender:
         while True:

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import soxr
@@ -63,6 +65,29 @@ def test_after_a_reset_a_stream_equals_a_fresh_one(classifier, rate, before):
     used.push(speech(2, rate)[:before])
     used.reset()
     assert_same_events(hear(used, speech(0, rate)), hear(classifier.stream(rate), speech(0, rate)))
+
+
+def test_threads_that_share_a_classifier_do_not_disturb_each_other(classifier):
+    def alone(voice):
+        return hear(classifier.stream(8000), np.tile(speech(voice, 8000), 4))
+
+    expected = [alone(voice) for voice in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        for i, found in enumerate(pool.map(alone, 4 * [0, 1, 2])):
+            assert_same_events(found, expected[i % 3])
+
+
+def test_muted_audio_is_silence_that_starts_no_new_speaker():
+    engine = Engine(MODEL)
+    engine.open("a", 16000, new_speaker_after_s=2)
+    engine.push("a", np.r_[VOICES[0], np.zeros(16000)])
+    assert engine.step()[-1].accent
+    engine.mute("a", True)
+    engine.push("a", VOICES[2])
+    assert engine.step() == []
+    engine.mute("a", False)
+    engine.push("a", np.zeros(2 * 16000))
+    assert [event.accent for event in engine.step()] == [None]
 
 
 def test_more_streams_than_one_pass_holds_are_all_heard():

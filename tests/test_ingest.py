@@ -81,7 +81,7 @@ def test_a_stream_that_is_never_ended_times_out(serve):
 
 
 def test_reset_starts_afresh_and_muted_audio_is_not_heard(classifier, serve):
-    *_, sender = serve("--new-speaker-after-s", 2)
+    *_, sender = serve()
     sender.play("a")
     assert sender.until("decision/a/")["accent"]
     sender.send("a", control="reset")
@@ -196,6 +196,15 @@ def test_a_flood_is_slowed_not_dropped_and_starves_nobody(serve, dealer):
     assert flooder.end("flood")["audio_s"] == len(sent)
     listener.until("end/flood/")
     assert served["time"] < listener.under("posterior/flood/")[-100]["time"]
+
+
+def test_a_fast_sender_that_closes_without_reading_is_heard_to_the_end(serve):
+    _, listener, sender = serve()
+    sender.play("a", 3 * MULAW, 160)
+    sender.send("a", end=True)
+    sender.socket.close(linger=-1)
+    end = listener.until("end/")
+    assert (end["reason"], end["audio_s"]) == ("ended", 3 * len(MULAW) / 8000)
 
 
 def test_a_signal_ends_every_call(serve):

@@ -159,6 +159,13 @@ def test_a_write_that_stops_anywhere_leaves_a_whole_model(tmp_path, monkeypatch,
         folder.write_folder(tmp_path, spec, network, {"README.md": "card"})
     assert Classifier(tmp_path).classify(CLIP).model == ("new" if failing_rename == 3 else "toy")
 
+    (tmp_path / "first").mkdir()
+    renames = iter(range(1, 9))
+    with pytest.raises(KeyboardInterrupt):
+        folder.write_folder(tmp_path / "first", spec, network, {"README.md": "card"})
+    folder.write_folder(tmp_path / "first", spec, network, {"README.md": "card"})
+    assert Classifier(tmp_path / "first").classify(CLIP).model == "new"
+
 
 def test_distilling_moves_every_weight_and_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(sounds, "_SYNTHETIC_SOUNDS", 30)

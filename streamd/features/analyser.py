@@ -1,7 +1,9 @@
 """All the features of a batch of streams, in one compiled call."""
 
 import contextlib
+import functools
 import hashlib
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from numba import njit, typeof
 from . import formants, pitch, spectrum
 from .lanes import LANES, scratch, transpose
 from .layout import AFTER_S, BEFORE_S, COLUMNS, FRAME_RATE, RATES
+
+_SPAN_S = BEFORE_S + AFTER_S
 
 
 def _define(sources_digest: str) -> Any:
@@ -57,8 +61,24 @@ _sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _analyse = _define(hashlib.sha256(_sources).hexdigest())
 
 
+class _Kernel(threading.local):
+    """The compiled call with its tables and scratch rows. Each thread sees a set of its own."""
+
+    def __init__(self, rate: int) -> None:
+        offsets = np.tile(np.arange(LANES) * LANES, (3, 1))
+        tables = spectrum.prepare(rate), pitch.prepare(rate), formants.prepare(rate)
+        rows = scratch(round(_SPAN_S * rate)), scratch(COLUMNS)
+        self.workspace = rate // FRAME_RATE, offsets, *rows, *tables
+        # Numba's own dispatch would spend longer on these types than the kernels on a live block.
+        examples = *(np.zeros((1,) * ndim, np.float32) for ndim in (2, 2, 3)), *self.workspace
+        self.analyse = _analyse.compile(tuple(map(typeof, examples)))
+
+
+_kernel_at = functools.cache(_Kernel)
+
+
 class Analyser:
-    """Turns samples at `rate` into frames. It owns scratch memory: use one per thread.
+    """Turns samples at `rate` into frames. Threads may share one.
 
     The first one in a process compiles the kernels, or loads them from Numba's cache.
     """
@@ -69,14 +89,8 @@ class Analyser:
         self.rate = rate
         self.hop_samples = rate // FRAME_RATE
         self.lead_samples = round(BEFORE_S * rate)  # The zeros to put before a stream.
-        self._span_samples = round((BEFORE_S + AFTER_S) * rate)
-        offsets = np.tile(np.arange(LANES) * LANES, (3, 1))
-        tables = spectrum.prepare(rate), pitch.prepare(rate), formants.prepare(rate)
-        rows = scratch(self._span_samples), scratch(COLUMNS)
-        self._workspace = self.hop_samples, offsets, *rows, *tables
-        # Numba's own dispatch would spend longer on these types than the kernels on a live block.
-        examples = *(np.zeros((1,) * ndim, np.float32) for ndim in (2, 2, 3)), *self._workspace
-        self._analyse = _analyse.compile(tuple(map(typeof, examples)))
+        self._span_samples = round(_SPAN_S * rate)
+        self._kernel = _kernel_at(rate)
 
     def samples_for(self, frames: int) -> int:
         """How many samples this many frames read."""
@@ -98,7 +112,7 @@ class Analyser:
         if samples.ndim != 2 or found != ((len(samples), pitch.STATE_SIZE), np.float32, True):
             raise ValueError(f"states {found} do not fit samples of shape {samples.shape}")
         frames = np.empty((len(samples), self.frames_in(samples.shape[1]), COLUMNS), np.float32)
-        self._analyse(samples, states, frames, *self._workspace)
+        self._kernel.analyse(samples, states, frames, *self._kernel.workspace)
         return frames
 
     def whole(self, samples: np.ndarray) -> np.ndarray:

@@ -14,16 +14,18 @@ from ..errors import StreamdError
 from ..events import End, Event, Posterior
 from ..pcm import Format
 from ..switchboard import Call, Overloaded, Switchboard
+from .replies import QUEUED_REPLIES, Replies
 
 _COST = 0.0002  # The share of a core that a call's packets take.
 _MAX_AUDIO_BYTES, _MAX_AUDIO_S = 1 << 20, 60
 _MAX_MESSAGE_BYTES = 4 << 20  # Beyond this, ZeroMQ drops the connection without a word.
 _QUEUED_MESSAGES = 256  # From each sender. Then ZeroMQ slows it.
-_QUEUED_REPLIES = 10_000
 _MESSAGE_WORTH_S, _CALL_WORTH_S = 0.02, 1.0  # The audio that takes as long to hear.
+_FAST_S = 1.5  # The lead of a stream that makes its sender a fast one.
+_CAUGHT_UP_S = 0.03  # With nothing from a fast sender for this long, nothing is on its way.
 _PROBE_AFTER_S = 2
 _REMEMBERED_REFUSALS = 10_000
-_AT_ONCE, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_AT_ONCE = int(zmq.NOBLOCK)
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -42,6 +44,7 @@ class _Line:
     call: Call
     sender: bytes
     heard_at: float
+    lead_s: float = 0  # Its recent audio, beyond twice real time.
     probed_at: float = 0
 
 
@@ -56,10 +59,12 @@ class Ingest:
             router_handover=True,
             maxmsgsize=_MAX_MESSAGE_BYTES,
             rcvhwm=_QUEUED_MESSAGES,
-            sndhwm=_QUEUED_REPLIES,
+            sndhwm=QUEUED_REPLIES,
         )
         self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self._decode = msgspec.msgpack.Decoder(_Message).decode
+        self._replies = Replies(self._socket, self._look, self._count_untold)
+        self._fast: dict[bytes, float] = {}  # When each was last ahead of real time.
         self._lines: dict[str, _Line] = {}
         self._refused: dict[tuple[bytes, str], float] = {}  # When each was last heard.
         self._loop = asyncio.get_running_loop()
@@ -69,6 +74,7 @@ class Ingest:
 
     def close(self) -> None:
         self._sweeping.cancel()
+        self._replies.hold(set())
         self._loop.remove_reader(self._socket.fileno())
         self._socket.context.destroy()
 
@@ -96,8 +102,12 @@ class Ingest:
             count += 1
             if left_s <= 0:
                 break
+        self._fast = {sender: at for sender, at in self._fast.items() if now - at < _CAUGHT_UP_S}
+        self._replies.hold(set(self._fast))
         if left_s <= 0 or count >= _QUEUED_MESSAGES:  # A sender may be waiting for room.
             self._loop.call_soon(self._board.wake, True)
+        elif self._fast:
+            self._loop.call_later(_CAUGHT_UP_S, self._board.wake)
 
     def _receive(self, sender: bytes, data: bytes | None, now: float) -> float:
         """Returns the seconds of audio that the message is worth."""
@@ -110,7 +120,7 @@ class Ingest:
             return self._obey(sender, message, now)
         except (StreamdError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             self._board.complain("ingest", error)
-            self._send(sender, wire.notice("error", stream, error=str(error)[:400]))
+            self._replies.add(sender, wire.notice("error", stream, error=str(error)[:400]))
             return 0
 
     def _obey(self, sender: bytes, message: _Message, now: float) -> float:
@@ -133,7 +143,7 @@ class Ingest:
         elif line.sender != sender:
             raise StreamdError(f'stream "{name}" belongs to another connection')
 
-        call, line.heard_at = line.call, now
+        call, waited_s, line.heard_at = line.call, now - line.heard_at, now
         format, audio_s = call.format, len(message.audio) / call.buffer.bytes_per_s
         try:
             if (
@@ -150,6 +160,9 @@ class Ingest:
             raise
         if (message.audio or not message.end) and board.is_new(call, message.seq):
             board.feed(call, message.audio)
+        line.lead_s = max(min(line.lead_s, _FAST_S) - 2 * waited_s, 0) + audio_s
+        if line.lead_s > _FAST_S:
+            self._fast[sender] = now
         if message.end:
             board.close(call, "ended")
         return worth_s + audio_s
@@ -176,24 +189,15 @@ class Ingest:
             self._lines.pop(event.stream, None)
         if not isinstance(event, Posterior):
             topic = wire.topic(event.kind, event.stream)
-            self._send(sender, {"topic": topic} | msgspec.msgpack.decode(payload))
+            self._replies.add(sender, {"topic": topic} | msgspec.msgpack.decode(payload))
 
-    def _send(self, sender: bytes, message: dict[str, object]) -> bool:
-        """Returns whether the sender is still connected."""
-        self._loop.call_soon(self._look)
-        try:
-            self._socket.send(sender, _AT_ONCE | _MORE)
-            self._socket.send(msgspec.msgpack.encode(message), _AT_ONCE)
-        except zmq.Again:
-            self._board.counts["untold"] += 1
-        except zmq.ZMQError:
-            return False
-        return True
+    def _count_untold(self) -> None:
+        self._board.counts["untold"] += 1
 
     def _is_there(self, line: _Line, now: float) -> bool:
         """End the line if its sender has gone. A ROUTER learns that only by writing to it."""
         line.probed_at = now
-        if not self._send(line.sender, wire.notice("open", line.call.name)):
+        if not self._replies.send(line.sender, wire.notice("open", line.call.name)):
             self._board.close(line.call, "disconnected")
         return line.call.name in self._lines
 

@@ -62,6 +62,7 @@ def main(data: Path, folder: Path) -> None:
     command(f"`classify`, one file of {CLIP_S} s", "classify", folder / "one.wav")
     command("`classify`, 1,000 files of 3 s", "classify", folder / "short")
     command("`classify`, one file of 3 hours", "classify", folder / "long.wav")
+    command("`classify --model light`, the same", "classify", "--model=light", folder / "long.wav")
     command("`features`, one file of 3 hours", "features", folder / "long.wav")
     options = "--input", "-", "--publish", f"ipc://{folder}/events"
     command("`run --input -`, 3 hours", "run", *options, stdin=pcm(hours))

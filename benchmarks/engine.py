@@ -38,15 +38,13 @@ def live(model: Model, audio: np.ndarray, rate: int) -> None:
 
 
 if __name__ == "__main__":
-    data, model = Path(sys.argv[1]), Model("light")
-    calls = speech(data, 64, 8000)
-    alone = partial(through_python, Classifier("light"), speech(data, 1, 48000)[0])
-    jobs = ecapa_jobs(data) | {
-        "The engine, 64 streams, 100 ms packets at 8 kHz": (
-            partial(live, model, calls, 8000),
-            64 * CLIP_S,
-        ),
-        "`Classifier`, 20 ms pushes at 48 kHz": (partial(alone, 48000, CLIP_S * 50), CLIP_S),
-        "`Classifier`, one push at 48 kHz": (partial(alone, 48000, 1), CLIP_S),
-    }
+    data = Path(sys.argv[1])
+    calls, jobs = speech(data, 64, 8000), ecapa_jobs(data)
+    wide = speech(data, 4, 48000).ravel()
+    for name in "light", "default":
+        batch, alone = partial(live, Model(name), calls, 8000), Classifier(name)
+        jobs[f"`{name}`: the engine, 64 streams, 100 ms packets at 8 kHz"] = batch, 64 * CLIP_S
+        for title, packets in ("20 ms pushes", 4 * CLIP_S * 50), ("one push", 1):
+            job = partial(through_python, alone, wide, 48000, packets)
+            jobs[f"`{name}`: `Classifier`, {title} at 48 kHz"] = job, 4 * CLIP_S
     print_table(compare(jobs), PEER)

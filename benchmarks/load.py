@@ -1,6 +1,6 @@
 """The whole daemon under real-time calls, against ECAPA-TDNN. It needs two cores and Linux.
 
-Usage: python -m benchmarks.load DATA [--seconds N] [PROTOCOL:STREAMS ...]
+Usage: python -m benchmarks.load DATA [--seconds N] [MODEL:PROTOCOL:STREAMS ...]
 """
 
 import itertools
@@ -29,7 +29,10 @@ _PROTOCOLS = {
     "audiosocket": callers.AudioSocket,
     "twilio": callers.Twilio,
 }
-_RUNS = "zeromq:1", "zeromq:100", "zeromq:800", "audiosocket:400", "twilio:200"
+_RUNS = (
+    *("light:zeromq:1", "light:zeromq:800", "light:audiosocket:400", "light:twilio:200"),
+    *("default:zeromq:1", "default:zeromq:150", "default:audiosocket:150", "default:twilio:100"),
+)
 _SLOT_S = 0.002
 _CLIPS = 100
 
@@ -64,13 +67,15 @@ def _receive(listener: Listener, tally: _Tally, packet_s: float, until: float) -
             tally.whole, tally.harmed = tally.whole + whole, tally.harmed + (not whole)
 
 
-def load(protocol: str, streams: int, seconds: float, clips: np.ndarray) -> tuple[float, list[str]]:
+def load(
+    model: str, protocol: str, streams: int, seconds: float, clips: np.ndarray
+) -> tuple[float, list[str]]:
     """CPU ms per second of audio, and the other cells. Calls start over 20 s, and as they end
     others take their places. Cost and memory are taken once all have started."""
     kind, (daemon_core, own_core) = _PROTOCOLS[protocol], sorted(os.sched_getaffinity(0))[:2]
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [daemon_core])
-    daemon = Daemon(kind.flag, kind.address, "--model", "light").wait_until_ready()
+    daemon = Daemon(kind.flag, kind.address, "--model", model).wait_until_ready()
     os.sched_setaffinity(0, [own_core])
     context, process, tally = zmq.Context(), psutil.Process(daemon.process.pid), _Tally()
     try:
@@ -119,15 +124,20 @@ def load(protocol: str, streams: int, seconds: float, clips: np.ndarray) -> tupl
 def main(data: Path, runs: tuple[str, ...], seconds: float) -> None:
     clips, peers = speech(data, _CLIPS, 8000), compare(ecapa_jobs(data))
     print(*(f"{name}: {cost:.1f} ms per second of audio." for name, cost in peers.items()), "\n")
-    columns = ["protocol", "streams", "CPU ms per second of audio"]
+    columns = ["model", "protocol", "streams", "CPU ms per second of audio"]
     columns += [f"times as cheap as {name}" for name in peers]
     columns += ["delay in ms: median, p99", "MB per stream", "calls harmed"]
     print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
     for run in runs or _RUNS:
-        protocol, streams = run.split(":")
-        cost, rest = load(protocol, int(streams), seconds, clips)
+        model, protocol, streams = run.split(":")
+        cost, rest = load(model, protocol, int(streams), seconds, clips)
         ratios = [f"{peer / cost:.0f}" for peer in peers.values()]
-        print("|", " | ".join([protocol, streams, f"{cost:.2f}", *ratios, *rest]), "|", flush=True)
+        print(
+            "|",
+            " | ".join([model, protocol, streams, f"{cost:.2f}", *ratios, *rest]),
+            "|",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The quick recipe: new accent heads on a trained network, which is otherwise left as it is."""
+"""The quick recipe: new accent heads on a trained model, which is otherwise left as it is."""
 
 import copy
 
@@ -11,6 +11,7 @@ from streamd.inference.spec import Spec
 from .audio import progress
 from .batches import STEPS, Batches, Material
 from .calibrate import Heard, hear
+from .expert_head import Examples
 from .fitting import fit_head
 from .manifest import Clip, grouped
 from .network import Network
@@ -37,7 +38,7 @@ def _ranks(clips: list[Clip]) -> dict[str, int]:
 
 
 def enough_speakers(clips: list[Clip]) -> list[Clip]:
-    """The labelled clips of as many speakers as two linear heads can use."""
+    """The labelled clips of as many speakers as linear heads can use."""
     speakers, labels = _ranks(clips), labels_of(clips)
     return [clip for clip in clips if clip.accent in labels and clip.speaker in speakers]
 
@@ -70,28 +71,31 @@ def _pool(network: Network, material: Material) -> tuple[Tensor, Tensor]:
 
 
 def adapt(
-    base: Network, material: Material, clips: list[Clip], spec: Spec, stages: Stages
-) -> tuple[Network, list[Heard]]:
-    """The network fitted on all the speakers, and what networks fitted without them heard."""
+    base: Network, expert: bytes, material: Material, clips: list[Clip], spec: Spec, stages: Stages
+) -> tuple[Network, bytes, list[Heard]]:
+    """The network and any expert, fitted on all the speakers, and what was heard of each speaker
+    by those fitted without them."""
     torch.set_num_threads(1)  # On a busy machine, threads that wait for each other are far slower.
     tape = material.tape
     steps, means = stages.kept("pooled", lambda: _pool(base, material))
     accents, speakers = tape.accent[steps.numpy()], tape.speaker[steps.numpy()]
+    examples = Examples(expert, material, stages) if expert else None
 
-    def fitted(rows: np.ndarray) -> Network:
-        network = copy.deepcopy(base)
+    def fitted(chosen: np.ndarray) -> tuple[Network, bytes]:
+        """`chosen` has an entry for each speaker."""
+        network, rows = copy.deepcopy(base), chosen[speakers]
         for member, head in enumerate((network.cnn_head, network.lstm_head)):
             matrix, head.bias.data = fit_head(
                 means[rows, member], accents[rows], speakers[rows], len(tape.labels), _WEIGHT_DECAY
             )
             head.weight.data, head.out_features = matrix.T.contiguous(), len(tape.labels)
-        return network
+        return network, examples.fitted(chosen[examples.speakers]) if examples else b""
 
     ranks = _ranks(clips)
-    folds = np.array([ranks[name] % _FOLDS for name in sorted(ranks)])[speakers]
+    folds = np.array([ranks[name] % _FOLDS for name in sorted(ranks)])
     heard = []
     for fold in progress(np.unique(folds), "cross-validating"):
         held_out = range(fold, _CALIBRATING_SPEAKERS, _FOLDS)
         trials = make_trials([clip for clip in clips if ranks[clip.speaker] in held_out])
-        heard += hear(fitted(folds != fold), trials, spec)
-    return fitted(folds >= 0), heard
+        heard += hear(*fitted(folds != fold), trials, spec)
+    return *fitted(folds >= 0), heard

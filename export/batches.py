@@ -92,12 +92,21 @@ class Batches:
             packets[rng.random(len(packets)) < rng.uniform(0, 0.08)] = 0
         return mu_law(samples) if rng.random() < 0.5 else samples
 
+    def _source_size(self) -> int:
+        return _SOURCE_SAMPLES[int(self._rng.triangular(0, 0.52, 1) * len(_SOURCE_SAMPLES))]
+
+    def degraded(self, speech: np.ndarray) -> np.ndarray:
+        """A few seconds of `speech`, changed as a row's would be but for the tempo."""
+        size = self._source_size()
+        changed = self._degrade(np.resize(speech, size), float(speech.std()) + 1e-4)
+        return changed[: len(speech) * _SAMPLES // size]
+
     def _row(self, row: int) -> Batch:
         rng, material, tape = self._rng, self._material, self._material.tape
         resume, self._resume[row] = self._resume[row], None
         start, size = resume or (
             min(int(np.searchsorted(material.cumulative, rng.random())), material.last_start),
-            _SOURCE_SAMPLES[int(rng.triangular(0, 0.52, 1) * len(_SOURCE_SAMPLES))],
+            self._source_size(),
         )
         # Dropping or repeating frames changes the tempo apart from the voice.
         tempo = log_uniform(rng, 1 / _MAX_TEMPO, _MAX_TEMPO)

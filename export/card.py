@@ -15,7 +15,7 @@ from .selection import licence_name
 _ORIGINS = 6
 _PURPOSE = """It tells speech from other sound, and names the accent. Use it to route speech, not to
 judge people: an accent guess says nothing reliable about anyone's origin, identity or ability."""
-_METHOD = """These are the ONNX file's, through the streaming engine, as `streamd evaluate` measures
+_METHOD = """These are the ONNX files', through the streaming engine, as `streamd evaluate` measures
 them. No test speaker was used to train or calibrate. A trial is one speaker's clips, joined, cut to
 20 s and passed through 8 kHz mu-law."""
 
@@ -56,19 +56,22 @@ def _corpora(clips: list[Clip]) -> str:
     return _table(("corpus", "speakers", "clips", "licence"), rows)
 
 
+def _whisper(name: str, layers: tuple[int, ...]) -> str:
+    return _text(name) + (f" (layers {', '.join(map(str, layers))})" if layers else "")
+
+
 def _recipe(job: Job) -> str:
     if job.recipe == "adapt":
         return (
-            "Adapted: the accent heads are new, and the rest of the network is the base model's. "
+            "Adapted: the accent heads are new, and the other weights are the base model's. "
             "Calibrated by cross-validation over the training speakers."
         )
-    teachers = " and ".join(
-        _text(name) + (f" (layers {', '.join(map(str, layers))})" if layers else "")
-        for name, layers in job.encoders.items()
-    )
+    teachers = " and ".join(_whisper(*teacher) for teacher in job.encoders.items())
+    expert = f" The expert is a new head on {_whisper(*job.expert)}." if job.expert else ""
     return (
-        f"Distilled from {teachers} for {job.steps:,} steps, from random weights. Its speech "
-        "labels are model-labelled, by Silero VAD. Calibrated on held-out training speakers."
+        f"The network is distilled from {teachers} for {job.steps:,} steps, from random weights. "
+        f"Its speech labels are model-labelled, by Silero VAD.{expert} "
+        "Calibrated on held-out training speakers."
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from streamd.errors import StreamdError
+from streamd.features.layout import FRAME_RATE
 from streamd.inference import spec as form
 from streamd.inference.model import read_spec
 
@@ -16,10 +17,17 @@ from .network import DELAY_STEPS, MEMBERS, STEP_FRAMES
 from .to_onnx import BLOCK_FRAMES
 
 CARD = "README.md"
-_NETWORK = "network-{}.onnx"
+_GRAPH = "{}-{}.onnx"
+_FIRST_BLOCKS, _WINDOW_BLOCKS = 10, 15
+WINDOW_SAMPLES = _WINDOW_BLOCKS * BLOCK_FRAMES * RATE // FRAME_RATE
+_EXPERT = form.Expert(
+    "expert.onnx", _FIRST_BLOCKS, _WINDOW_BLOCKS, weight=1.0, worth=1.0, rest_above=0.9
+)
 
 
-def uncalibrated(name: str, labels: tuple[str, ...], licence: str) -> form.Spec:
+def uncalibrated(
+    name: str, labels: tuple[str, ...], licence: str, expert: bool = False
+) -> form.Spec:
     return form.Spec(
         format_version=form.FORMAT_VERSION,
         name=name,
@@ -37,17 +45,18 @@ def uncalibrated(name: str, labels: tuple[str, ...], licence: str) -> form.Spec:
             unknown_after_s=8.0,
         ),
         licence=licence,
+        expert=_EXPERT if expert else None,
     )
 
 
-def replaced_network(folder: Path) -> Path | None:
-    """The ONNX file of the model in `folder`. Refuses a folder that holds anything else."""
-    # A first write that was killed may have left its network.
-    others = set(folder.glob("[!.]*")) - set(folder.glob(_NETWORK.format("?" * 8)))
+def replaced_graphs(folder: Path) -> list[str]:
+    """The ONNX files of the model in `folder`. Refuses a folder that holds anything else."""
+    # A first write that was killed may have left some.
+    others = set(folder.glob("[!.]*")) - set(folder.glob(_GRAPH.format("*", "[0-9a-f]" * 8)))
     if not others and not folder.is_file():
-        return None
+        return []
     try:
-        return folder / read_spec(folder).network.file
+        return read_spec(folder).files
     except (OSError, StreamdError) as error:
         raise StreamdError(
             f'cannot write to "{folder}": it is neither empty nor a model'
@@ -63,18 +72,27 @@ def _write(path: Path, data: bytes) -> None:
     partial.replace(path)
 
 
-def write_folder(folder: Path, spec: form.Spec, network: bytes, texts: dict[str, str]) -> None:
-    """At every moment, `model.json` names a whole network, and the one that it was fitted to.
+def _write_graph(folder: Path, kind: str, graph: bytes) -> str:
+    _write(folder / (name := _GRAPH.format(kind, hashlib.sha256(graph).hexdigest()[:8])), graph)
+    return name
+
+
+def write_folder(
+    folder: Path, spec: form.Spec, network: bytes, texts: dict[str, str], expert: bytes = b""
+) -> None:
+    """At every moment, `model.json` names whole ONNX files, and those that it was fitted to.
 
     `texts` are further files by name. An empty one is removed.
     """
-    old = replaced_network(folder)
-    new = folder / _NETWORK.format(hashlib.sha256(network).hexdigest()[:8])
-    spec = replace(spec, network=replace(spec.network, file=new.name))
+    old = replaced_graphs(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    _write(new, network)
+    spec = replace(
+        spec,
+        network=replace(spec.network, file=_write_graph(folder, "network", network)),
+        expert=spec.expert and replace(spec.expert, file=_write_graph(folder, "expert", expert)),
+    )
     _write(folder / "model.json", msgspec.json.format(msgspec.json.encode(spec)) + b"\n")
     for name, text in texts.items():
         _write(folder / name, text.encode()) if text else (folder / name).unlink(missing_ok=True)
-    if old and old != new:
-        old.unlink(missing_ok=True)
+    for name in set(old) - set(spec.files):
+        (folder / name).unlink(missing_ok=True)

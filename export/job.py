@@ -16,6 +16,7 @@ class Job:
     licences: tuple[str, ...]
     train_only: tuple[str, ...]
     encoders: dict[str, tuple[int, ...]]
+    expert: tuple[str, tuple[int, ...]] | None
     steps: int
     noise: Path | None
     rooms: Path | None

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from streamd.engine import Engine
 from streamd.events import Decision, Event, Posterior
 from streamd.inference.model import Model
+from streamd.inference.spec import Member
 from streamd.routing import Routing
 
 from .audio import RATE, progress
@@ -75,13 +76,22 @@ def _outcome(trial: Trial, events: list[Event], routing: Routing) -> Outcome:
 
 
 def _alone(model: Model) -> Iterator[tuple[str, Model]]:
-    members = model.spec.members
+    """The model with parts of it silenced."""
+    spec, members = model.spec, model.spec.members
     weight = sum(member.weight for member in members)
-    for member in members:
+
+    def only(member: Member | None) -> tuple[Member, ...]:
+        return tuple(replace(m, weight=weight * (m is member)) for m in members)
+
+    specs = {m.output: replace(spec, members=only(m), expert=None) for m in members}
+    if spec.expert:
+        specs[" and ".join(specs)] = replace(spec, expert=None)
+        tireless = replace(spec.expert, worth=1000, rest_above=1)
+        specs["expert"] = replace(spec, members=only(None), expert=tireless)
+    for name, changed in specs.items():
         alone = copy.copy(model)
-        weighted = tuple(replace(m, weight=weight * (m is member)) for m in members)
-        alone.spec = replace(model.spec, members=weighted)
-        yield member.output, alone
+        alone.spec = changed
+        yield name, alone
 
 
 def _time_takeovers(engine: Engine, outcomes: list[Outcome], calls: list[np.ndarray]) -> None:

@@ -30,6 +30,13 @@ class Tape:
     speaker: np.ndarray
     accent: np.ndarray  # An index into `labels`, OUTSIDE or UNLABELLED.
 
+    def pieces(self, size: int) -> list[np.ndarray]:
+        """Each labelled speaker's steps of speech in turn, in pieces of about `size`."""
+        steps = np.flatnonzero((self.accent >= 0) & (self.speech > 0.5))
+        steps = steps[np.argsort(self.speaker[steps], kind="stable")]
+        speakers = np.split(steps, np.flatnonzero(np.diff(self.speaker[steps])) + 1)
+        return [p for s in speakers for p in np.array_split(s, max(round(len(s) / size), 1))]
+
 
 def _read_steps(clips: list[Clip], limits_s: Mapping[str, float]) -> tuple[torch.Tensor, list[int]]:
     audio, used_s = [], defaultdict[str, float](float)

@@ -28,21 +28,13 @@ class Targets(NamedTuple):
     logits: Tensor  # [steps, labels], for equal priors.
 
 
-def _pieces(tape: Tape) -> list[np.ndarray]:
-    """Each labelled speaker's steps of speech, in pieces of about 4 s."""
-    steps = np.flatnonzero((tape.accent >= 0) & (tape.speech > 0.5))
-    steps = steps[np.argsort(tape.speaker[steps], kind="stable")]
-    speakers = np.split(steps, np.flatnonzero(np.diff(tape.speaker[steps])) + 1)
-    return [p for s in speakers for p in np.array_split(s, max(round(len(s) / _PIECE_STEPS), 1))]
-
-
 def _make_targets(tape: Tape, encoded: list[Tensor]) -> Targets:
     """`encoded` holds each encoder's frames."""
 
     def frames(steps: np.ndarray | slice) -> Tensor:
         return torch.cat([part[steps] for part in encoded], 1).float()
 
-    train = _pieces(tape)
+    train = tape.pieces(_PIECE_STEPS)
     first = [piece[0] for piece in train]
     means = torch.stack([frames(piece).mean(0) for piece in train])
     matrix, bias = fit_head(

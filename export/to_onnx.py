@@ -6,12 +6,12 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
 from streamd.features.layout import COLUMNS
+from streamd.inference.model import open_session
 
 from .int8 import quantise
 from .network import MEMBERS, STEP_FRAMES, Network
@@ -50,9 +50,7 @@ class Runner:
     """An exported network, with each member's logits kept apart."""
 
     def __init__(self, exported: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(exported, options)
+        self._session = open_session(exported)
 
     def __call__(self, frames: np.ndarray, state: np.ndarray | None = None) -> list[np.ndarray]:
         """Speech, the next state, and the members' logits."""
@@ -74,24 +72,42 @@ def check(served: Served, exported: bytes, frames: np.ndarray) -> None:
             raise AssertionError(f"the ONNX file differs from torch by {error:.2g} on average")
 
 
-def export(served: Served) -> bytes:
+def trace(
+    module: nn.Module,
+    examples: tuple[Tensor, ...],
+    inputs: list[str],
+    outputs: list[str],
+    axes: dict[str, dict[int, str]],
+    fold_constants: bool,
+) -> bytes:
     file = io.BytesIO()
-    by_block = {name: {0: "streams", 1: "blocks"} for name in ("speech", *MEMBERS)}
-    by_stream = {name: {0: "streams"} for name in ("state", "next_state")}
     with warnings.catch_warnings(action="ignore"):
         # The tracing exporter keeps an LSTM as one operator of any length.
         torch.onnx.export(
-            served,
-            (torch.zeros(2, 2 * BLOCK_FRAMES, COLUMNS), served.new_state(2)),
+            module,
+            examples,
             file,  # type: ignore[arg-type]
-            input_names=["frames", "state"],
-            output_names=["speech", "next_state", *MEMBERS],
-            dynamic_axes={"frames": {0: "streams", 1: "frames"}} | by_block | by_stream,
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_axes=axes,
             opset_version=17,
             dynamo=False,
-            do_constant_folding=False,  # So the weights keep their names, for `restore`.
+            do_constant_folding=fold_constants,
         )
     return file.getvalue()
+
+
+def export(served: Served) -> bytes:
+    by_block = {name: {0: "streams", 1: "blocks"} for name in ("speech", *MEMBERS)}
+    by_stream = {name: {0: "streams"} for name in ("state", "next_state")}
+    return trace(
+        served,
+        (torch.zeros(2, 2 * BLOCK_FRAMES, COLUMNS), served.new_state(2)),
+        ["frames", "state"],
+        ["speech", "next_state", *MEMBERS],
+        {"frames": {0: "streams", 1: "frames"}} | by_block | by_stream,
+        fold_constants=False,  # So the weights keep their names, for `restore`.
+    )
 
 
 def restore(exported: bytes, labels: int) -> Network:

@@ -1,5 +1,7 @@
 """Frame features from the middle layers of Whisper encoders."""
 
+from typing import Any
+
 import numpy as np
 import soxr
 import torch
@@ -15,24 +17,30 @@ _PIECE_STEPS = 250  # Clips are heard in pieces of at most 10 s, with no padding
 _BATCH_PIECES = 8
 
 
-class Encoder:
-    """`name` is on the Hugging Face hub, or a folder. With no `layers`, one two thirds deep."""
+def load(name: str, layers: tuple[int, ...]) -> tuple[Any, Any, set[int]]:
+    """The encoder, its log-mel front end, and `layers` or else one two thirds deep.
 
+    `name` is on the Hugging Face hub, or a folder.
+    """
+    transformers.logging.disable_progress_bar()
+    try:
+        if (kind := transformers.AutoConfig.from_pretrained(name).model_type) != "whisper":
+            raise ValueError(f"it is a {kind} model, not Whisper")
+        model = transformers.WhisperModel.from_pretrained(name, use_safetensors=True)
+        to_mel = transformers.WhisperFeatureExtractor.from_pretrained(name)
+        depth = len(model.encoder.layers)
+        if not all(1 <= layer <= depth for layer in layers):
+            raise ValueError(f"its layers are 1 to {depth}")
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise StreamdError(f'cannot load encoder "{name}": {cause}') from error
+    return model.encoder.float().eval(), to_mel, set(layers or [round(depth * 2 / 3)])
+
+
+class Encoder:
     def __init__(self, name: str, layers: tuple[int, ...]) -> None:
-        transformers.logging.disable_progress_bar()
-        try:
-            if (kind := transformers.AutoConfig.from_pretrained(name).model_type) != "whisper":
-                raise ValueError(f"it is a {kind} model, not Whisper")
-            model = transformers.WhisperModel.from_pretrained(name, use_safetensors=True)
-            self._to_mel = transformers.WhisperFeatureExtractor.from_pretrained(name)
-            depth = len(model.encoder.layers)
-            if not all(1 <= layer <= depth for layer in layers):
-                raise ValueError(f"its layers are 1 to {depth}")
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise StreamdError(f'cannot load encoder "{name}": {cause}') from error
-        self._name, self._layers = name, set(layers or [round(depth * 2 / 3)])
-        self._encoder = model.encoder.to(torch.bfloat16).eval()
+        encoder, self._to_mel, self._layers = load(name, layers)
+        self._name, self._encoder = name, encoder.to(torch.bfloat16)
 
     @torch.inference_mode()
     def encode(self, clips: list[np.ndarray]) -> torch.Tensor:

@@ -1,12 +1,13 @@
 """From one stream's evidence, block by block, to its rolling posterior and its decision."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from .events import Decision, End, Event, Posterior, State
 from .features.layout import FRAME_RATE
-from .inference.spec import Spec
+from .inference.spec import Expert, Spec
 from .routing import Routing
 
 # Across a pause this short, speech counts as going on, and the lower threshold holds.
@@ -20,6 +21,8 @@ class _Speaker:
     evidence: list[float]  # The fading sum of logits, times seconds.
     weight_s: float = 0  # The fading sum of seconds.
     speech_frames: int = 0
+    window: list[Any] = field(default_factory=list)  # The latest speech, for the expert.
+    firmness: float = 0  # The probability of the standing decision.
     since_s: float | None = None
     posterior: dict[str, float] | None = None
     routes: dict[str, float] | None = None  # Only where accents are grouped.
@@ -28,7 +31,10 @@ class _Speaker:
 
 
 class Decider:
-    """After `new_speaker_after_s` without speech, if given, the speaker is forgotten."""
+    """After `new_speaker_after_s` without speech, if given, the speaker is forgotten.
+
+    If the model has an expert, `consult` gives its logits for the `audio` of some blocks.
+    """
 
     def __init__(
         self,
@@ -36,7 +42,9 @@ class Decider:
         spec: Spec,
         new_speaker_after_s: float | None = None,
         routing: Routing | None = None,
+        consult: Callable[[list[Any]], Iterable[float]] | None = None,
     ) -> None:
+        self._consult = consult
         self._stream, self._spec, self._routing = stream, spec, routing or Routing(spec.labels)
         self._patience_frames = (new_speaker_after_s or math.inf) * FRAME_RATE
         self._block_frames = spec.features.block_frames
@@ -49,7 +57,7 @@ class Decider:
         self._quiet_frames = math.inf
 
     def hear(
-        self, speech: float, logits: Sequence[float], limit_s: float = math.inf
+        self, speech: float, logits: Sequence[float], audio: Any = None, limit_s: float = math.inf
     ) -> list[Event]:
         """Take the next block. `limit_s` is where the audio ends, if the block runs past that."""
         thresholds, speaker, routing = self._spec.thresholds, self._speaker, self._routing
@@ -68,11 +76,14 @@ class Decider:
         if speaker.since_s is None:
             start = self._heard_frames - self._block_frames - self._spec.network.delay_frames
             speaker.since_s = max(start, 0) / FRAME_RATE
-        posterior = speaker.posterior = self._accumulate(speech * self._block_s, logits)
+        self._add(speech * self._block_s, logits, self._fade)
+        if self._spec.expert:
+            self._add_expert(self._spec.expert, audio)
+        posterior = speaker.posterior = self._posterior()
         routes = routing.add_up(posterior)
         speaker.routes = routes if routing.grouped else None
         standing, route = speaker.route, self._choose(routes)
-        speaker.route = route
+        speaker.route, speaker.firmness = route, routes[route] if route else 0
         speaker.accent = route and max(routing.routes[route], key=posterior.__getitem__)
         copies = dict(posterior), speaker.routes and dict(routes)
         events: list[Event] = [Posterior(*self._header(audio_s), *copies)]
@@ -89,14 +100,26 @@ class Decider:
     def end(self, audio_s: float, reason: str) -> End:
         return End(*self._header(audio_s), reason, self._speaker.posterior, self._speaker.routes)
 
-    def _accumulate(self, seconds: float, logits: Sequence[float]) -> dict[str, float]:
-        speaker, fusion, fade = self._speaker, self._spec.fusion, self._fade
+    def _add(self, seconds: float, logits: Iterable[float], fade: float = 1) -> None:
+        speaker, fusion = self._speaker, self._spec.fusion
         speaker.weight_s = speaker.weight_s * fade + seconds
         speaker.evidence = [
             old * fade + (new + bias) * seconds
             for old, new, bias in zip(speaker.evidence, logits, fusion.bias, strict=True)
         ]
-        routing, weight_s = self._routing, speaker.weight_s + fusion.doubt_s
+
+    def _add_expert(self, expert: Expert, audio: Any) -> None:
+        speaker = self._speaker
+        speaker.window = [*speaker.window, audio][-expert.window_blocks :]
+        blocks = speaker.speech_frames // self._block_frames
+        resting = blocks > expert.window_blocks and speaker.firmness > expert.rest_above
+        if self._consult and (due := expert.due_blocks(blocks)) and not resting:
+            logits = [expert.weight * float(logit) for logit in self._consult(speaker.window)]
+            self._add(expert.worth * due * self._block_s, logits)
+
+    def _posterior(self) -> dict[str, float]:
+        speaker, routing = self._speaker, self._routing
+        weight_s = speaker.weight_s + self._spec.fusion.doubt_s
         scores = [
             speaker.evidence[i] / weight_s + log_prior
             for i, log_prior in zip(routing.indices, routing.log_priors, strict=True)

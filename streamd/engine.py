@@ -9,7 +9,7 @@ from .decider import Decider
 from .errors import StreamdError
 from .events import Event
 from .features.analyser import Analyser
-from .features.backlog import Backlog
+from .features.backlog import SAMPLE_BYTES, Backlog
 from .inference.model import Model
 from .routing import Routing
 from .samples import to_mono
@@ -27,6 +27,7 @@ class _Stream:
     feature_state: np.ndarray
     network_state: np.ndarray
     decider: Decider
+    delayed: bytearray  # For an expert: the samples that the network has not yet answered for.
 
 
 class Engine:
@@ -36,6 +37,7 @@ class Engine:
         self._model, self._routing = model, routing or Routing(model.spec.labels)
         self._block_frames = model.spec.features.block_frames
         self._analyser = Analyser(model.spec.features.rate)
+        self._hop_bytes = self._analyser.hop_samples * SAMPLE_BYTES
         self._streams: dict[str, _Stream] = {}
         self._queued: dict[str, _Stream] = {}  # Those with audio since the last step.
 
@@ -92,12 +94,14 @@ class Engine:
         return [*self._drain([stream]), stream.decider.end(stream.backlog.received_s, reason)]
 
     def _new_stream(self, name: str, rate: float, new_speaker_after_s: float | None) -> _Stream:
+        spec = self._model.spec
         return _Stream(
             (name, rate, new_speaker_after_s),
             Backlog(rate, self._analyser),
             self._analyser.new_states(1)[0],
             self._model.new_states(1)[0],
-            Decider(name, self._model.spec, new_speaker_after_s, self._routing),
+            Decider(name, spec, new_speaker_after_s, self._routing, self._model.consult),
+            bytearray(spec.network.delay_frames * self._hop_bytes if spec.expert else 0),
         )
 
     def _stream(self, name: str) -> _Stream:
@@ -117,12 +121,22 @@ class Engine:
         ready = min(stream.backlog.ready_frames for stream in batch) // self._block_frames
         count = min(ready, _BATCH_BLOCKS // len(batch)) * self._block_frames
         feature_states = np.array([stream.feature_state for stream in batch])
-        frames = self._analyser(np.array([s.backlog.take(count) for s in batch]), feature_states)
+        samples = np.array([stream.backlog.take(count) for stream in batch])
+        frames = self._analyser(samples, feature_states)
         speech, logits, states = self._model.run(frames, np.array([s.network_state for s in batch]))
 
-        events = []
+        events, expert, no_audio = [], self._model.spec.expert, [bytearray()] * speech.shape[1]
         for i, stream in enumerate(batch):
             stream.feature_state[:], stream.network_state[:] = feature_states[i], states[i]
-            for block in zip(speech[i].tolist(), logits[i].tolist(), strict=True):
+            audio = self._answered(stream, samples[i], count) if expert else no_audio
+            for block in zip(speech[i].tolist(), logits[i].tolist(), audio, strict=True):
                 events += stream.decider.hear(*block, stream.backlog.received_s)
         return events
+
+    def _answered(self, stream: _Stream, samples: np.ndarray, frames: int) -> list[bytearray]:
+        """The samples of each block that the network has just answered for."""
+        delayed, size = stream.delayed, self._block_frames * self._hop_bytes
+        delayed += samples[self._analyser.lead_samples :].tobytes()[: frames * self._hop_bytes]
+        blocks = [delayed[at : at + size] for at in range(0, frames * self._hop_bytes, size)]
+        del delayed[: frames * self._hop_bytes]
+        return blocks

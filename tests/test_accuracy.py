@@ -28,8 +28,8 @@ def test_formants_follow_the_measured_vowels(data, tracker):
     assert (formant_errors(data / "formants", tracker) <= [15, 30, 50]).all()
 
 
-def accuracy(trials, **choices):
-    model = Model("light")
+def accuracy(name, trials, **choices):
+    model = Model(name)
     routing = Routing(model.spec.labels, **choices)
     trials = [trial for trial in trials if trial.clip.accent in routing.candidates]
     streams = listen(Engine(model, routing), [telephone(trial.samples) for trial in trials])
@@ -38,19 +38,24 @@ def accuracy(trials, **choices):
     return balanced_accuracy("", [trial.clip.accent for trial in trials], guesses).value
 
 
-def test_the_shipped_model_scores_what_its_card_says_on_unheard_speakers(data):
+@pytest.fixture(scope="module")
+def trials(data):
     clips = [clip for clip in read_corpus(data / "english/manifest.csv") if clip.split == "test"]
-    trials = list(make_trials(clips))
-    stated = re.search(r"accuracy is ([.\d]+)", (ROOT / "models/light/README.md").read_text())[1]
-    assert (found := accuracy(trials)) >= 0.68
+    return list(make_trials(clips))
+
+
+@pytest.mark.parametrize(("name", "least"), [("light", 0.68), ("default", 0.76)])
+def test_a_shipped_model_scores_what_its_card_says_on_unheard_speakers(trials, name, least):
+    stated = re.search(r"accuracy is ([.\d]+)", (ROOT / f"models/{name}/README.md").read_text())[1]
+    assert (found := accuracy(name, trials)) >= least
     assert found == pytest.approx(float(stated), abs=0.01)
-    assert accuracy(trials, accents=["north_american", "british_irish"]) >= 0.9
+    assert accuracy(name, trials, accents=["north_american", "british_irish"]) >= 0.9
 
 
 def test_recorded_noise_and_music_get_no_decision(data):
     clips = [c for c in read_sounds(data / "noise/manifest.csv", "test") if not c.human_voice]
     noises = [telephone(np.resize(read(clip.path), 60 * 16000)) for clip in clips]
-    streams = listen(Engine(Model("light")), noises)
+    streams = listen(Engine(Model("default")), noises)
     assert len(streams) > 30
     assert not [event for own in streams for event in own if event.accent]
     assert sum(own[-1].speech_s for own in streams) < 0.002 * 60 * len(streams)

@@ -9,14 +9,15 @@ from export.folder import uncalibrated
 SPEC = uncalibrated("m", ("a", "b"), "")
 
 
-def heard(speakers, separation, gains):
+def heard(speakers, separation, gains, expert_gain=0.0):
     """Scores are normal about +-separation, so the true log odds are 2 * separation * score."""
     torch.manual_seed(0)
     found = []
     for i in range(speakers):
         log_odds = 2 * separation * (torch.randn(()) + separation * (-1) ** i)
         logits = torch.stack([log_odds * torch.tensor(gains), torch.zeros(2)])
-        found.append(Heard(str(i), i % 2, torch.ones(20), logits.expand(20, 2, 2)))
+        windows = torch.tensor([log_odds * expert_gain, 0]).expand(20, 2)
+        found.append(Heard(str(i), i % 2, torch.ones(20), logits.expand(20, 2, 2), windows))
     return found
 
 
@@ -24,6 +25,15 @@ def test_overconfident_members_are_scaled_back_to_the_truth():
     spec = calibrate(SPEC, heard(600, 1, (3.0, 3.0)))
     scale = 3 * sum(member.weight for member in spec.members) * 2 / (2 + spec.fusion.doubt_s)
     assert scale == pytest.approx(1, abs=0.2)
+
+
+def test_an_expert_that_knows_more_than_the_network_is_worth_more():
+    spec = uncalibrated("m", ("a", "b"), "", expert=True)
+    wise, idle = (
+        calibrate(spec, heard(300, 1, gains, expert_gain)).expert
+        for gains, expert_gain in (((0.0, 0.0), 1.0), ((1.0, 1.0), 0.0))
+    )
+    assert idle.worth < 1 < wise.worth
 
 
 def test_the_threshold_rises_where_decisions_would_be_imprecise():

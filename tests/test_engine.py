@@ -168,7 +168,7 @@ def test_samples_that_are_not_numbers_count_as_silence(classifier):
 
 def test_a_stream_without_audio_ends_without_a_posterior(classifier):
     assert classifier.stream(44100, "a").end() == [
-        End("a", 0, 0, "light", None, None, "listening", "ended", None, None)
+        End("a", 0, 0, "default", None, None, "listening", "ended", None, None)
     ]
 
 

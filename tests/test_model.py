@@ -57,8 +57,9 @@ def test_a_truncated_model_file_gets_one_line(tmp_path, name, kept_bytes):
     assert_refused(streamd("classify", "--model", tmp_path, CLIP), tmp_path, name)
 
 
-def test_the_light_model_is_at_most_5_mb():
-    assert sum(path.stat().st_size for path in (ROOT / "models/light").iterdir()) <= 5_000_000
+@pytest.mark.parametrize(("name", "most_mb"), [("light", 5), ("default", 30)])
+def test_the_shipped_models_are_small(name, most_mb):
+    assert sum(path.stat().st_size for path in (ROOT / "models" / name).iterdir()) <= most_mb * 1e6
 
 
 @pytest.mark.parametrize(

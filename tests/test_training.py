@@ -26,10 +26,15 @@ from export.manifest import read_corpus
 from export.network import Network
 from export.stages import Stages
 from streamd import Classifier
+from streamd.inference.model import Model
 
 HOME, ABROAD = "north_american", "east_asian"
 NAMES = {HOME: "home | <b>", ABROAD: "ābroad"}
 TRAINING_S = 400
+
+
+def network_of(model):
+    return (model.folder / model.spec.network.file).read_bytes()
 
 
 def first_rows(data, split, corpus, accent, count):
@@ -75,8 +80,9 @@ def adapted(own_corpus, tmp_path_factory):
 
 
 def test_an_adapted_model_takes_the_old_ones_place_and_nothing_elses(adapted):
-    network = json.loads((adapted / "model.json").read_text())["network"]["file"]
-    names = {"model.json", network, "README.md", "heard.txt", "notes.txt"}
+    spec = json.loads((adapted / "model.json").read_text())
+    graphs = spec["network"]["file"], spec["expert"]["file"]
+    names = {"model.json", *graphs, "README.md", "heard.txt", "notes.txt"}
     assert {path.name for path in adapted.iterdir()} == names
     card = (adapted / "README.md").read_text()
     assert r"| home \| \<b\> | 12 |" in card
@@ -108,16 +114,20 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
         tmp_path, [row for a, corpus in sources for row in first_rows(data, "train", corpus, a, 9)]
     )
     options = "--licence", "CC BY", "--encoder", "openai/whisper-tiny:1", "--steps", 3
+    options += "--expert", "openai/whisper-tiny:1"
     result = streamd("train", manifest, "--out", tmp_path / "m", *options, timeout=TRAINING_S)
     assert result.returncode == 0, result.stderr
     assert "left out, with under 3 speakers: arabic" in result.stderr
     spec = json.loads((tmp_path / "m/model.json").read_text())
-    assert spec["licence"] == "Trained on data under CC-BY."
+    assert spec["licence"] == (
+        'Trained on data under CC-BY. Its expert is cut from "openai/whisper-tiny", '
+        "whose licence holds too."
+    )
     assert Classifier(tmp_path / "m").labels == ("british_irish", HOME)
 
     own, shipped = (
-        to_onnx.restore(classifier._model.network_path.read_bytes(), len(classifier.labels))
-        for classifier in (Classifier(tmp_path / "m"), Classifier())
+        to_onnx.restore(network_of(model), len(model.spec.labels))
+        for model in (Model(tmp_path / "m"), Model("light"))
     )
     likeness = torch.cosine_similarity(
         *(n.mix.up.weight.flatten().float() for n in (own, shipped)), 0
@@ -153,7 +163,7 @@ def test_a_write_that_stops_anywhere_leaves_a_whole_model(tmp_path, monkeypatch,
         rename(source, target)
 
     monkeypatch.setattr(Path, "replace", failing)
-    network = Classifier()._model.network_path.read_bytes()
+    network = network_of(Model("light"))
     spec = folder.uncalibrated("new", tuple("abcdefgh"), "")
     with pytest.raises(KeyboardInterrupt):
         folder.write_folder(tmp_path, spec, network, {"README.md": "card"})

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 from .extra import import_export
 from .options import PATH, sounds
 
-_RECIPES = {"adapt": ("base",), "distil": ("encoders", "steps", "licences")}
+_RECIPES = {"adapt": ("base",), "distil": ("encoders", "expert", "steps", "licences")}
 
 
 def _recipe(context: click.Context, asked: str | None) -> str:
@@ -44,7 +44,7 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
     type=click.Choice(list(_RECIPES)),
     help="adapt takes minutes; distil, hours.  [default: adapt, unless an option needs distil]",
 )
-@click.option("--base", default="light", metavar="NAME_OR_DIR", help="The model to adapt.")
+@click.option("--base", default="default", metavar="NAME_OR_DIR", help="The model to adapt.")
 @click.option(
     "--encoder",
     "encoders",
@@ -53,7 +53,13 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
     metavar="NAME_OR_DIR[:LAYERS]",
     help="A Whisper model to distil.",
 )
-@click.option("--steps", type=click.IntRange(1), default=24000, help="Of distilling.")
+@click.option(
+    "--expert",
+    type=_encoder,
+    metavar="NAME_OR_DIR[:LAYERS]",
+    help="A Whisper model to serve beside the distilled network.",
+)
+@click.option("--steps", type=click.IntRange(1), default=20000, help="Of distilling.")
 @click.option(
     "--licence",
     "licences",

@@ -6,7 +6,7 @@ from ..samples import Resampler
 from .analyser import Analyser
 from .layout import AFTER_S, FRAME_RATE
 
-_SAMPLE_BYTES = 4
+SAMPLE_BYTES = 4
 
 
 class Backlog:
@@ -14,7 +14,7 @@ class Backlog:
         self._rate, self._analyser = rate, analyser
         self._resample = Resampler(rate, analyser.rate)
         # A bytearray drops its head without moving the rest.
-        self._pending = bytearray(analyser.lead_samples * _SAMPLE_BYTES)
+        self._pending = bytearray(analyser.lead_samples * SAMPLE_BYTES)
         self._received_samples = 0
         self.taken_frames = 0
 
@@ -24,7 +24,7 @@ class Backlog:
 
     @property
     def ready_frames(self) -> int:
-        return self._analyser.frames_in(len(self._pending) // _SAMPLE_BYTES)
+        return self._analyser.frames_in(len(self._pending) // SAMPLE_BYTES)
 
     def missing_s(self, frames: int) -> float:
         """The least audio that could make `frames` ready. A resampler may hold back more."""
@@ -39,12 +39,12 @@ class Backlog:
         self._pending += self._resample(np.zeros(0, np.float32), last=True).data
         audio_frames = int(-(-self._received_samples * FRAME_RATE // self._rate))
         frames = -(-(audio_frames + extra_frames) // multiple) * multiple - self.taken_frames
-        size = self._analyser.samples_for(frames) * _SAMPLE_BYTES
+        size = self._analyser.samples_for(frames) * SAMPLE_BYTES
         self._pending += bytes(max(size - len(self._pending), 0))
 
     def take(self, frames: int) -> np.ndarray:
         """The samples of the next `frames` frames, which must be ready."""
-        samples = self._pending[: self._analyser.samples_for(frames) * _SAMPLE_BYTES]
-        del self._pending[: frames * self._analyser.hop_samples * _SAMPLE_BYTES]
+        samples = self._pending[: self._analyser.samples_for(frames) * SAMPLE_BYTES]
+        del self._pending[: frames * self._analyser.hop_samples * SAMPLE_BYTES]
         self.taken_frames += frames
         return np.frombuffer(samples, np.float32)

@@ -1,6 +1,7 @@
 """A model folder, loaded: immutable, and shared by every stream."""
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -8,10 +9,10 @@ import numpy as np
 import onnxruntime
 
 from ..errors import StreamdError
-from ..features.layout import COLUMNS
+from ..features.layout import COLUMNS, FRAME_RATE
 from .spec import FORMAT_VERSION, Spec
 
-_SHIPPED = {"default": "light", "light": "light"}
+_SHIPPED = "default", "light"
 _PACKAGE = Path(__file__).parents[1]
 _FATAL_ONLY = 4
 
@@ -24,7 +25,7 @@ def _find(name: str | os.PathLike[str]) -> Path:
     if isinstance(name, str) and name in _SHIPPED:
         # A wheel holds the models inside the package; a checkout holds them beside it.
         root = _PACKAGE if (_PACKAGE / "models").is_dir() else _PACKAGE.parent
-        return root / "models" / _SHIPPED[name]
+        return root / "models" / name
     if not os.path.isdir(name):
         raise StreamdError(f"no such folder; the shipped models are {' and '.join(_SHIPPED)}")
     return Path(name)
@@ -41,45 +42,68 @@ def read_spec(folder: Path) -> Spec:
         raise StreamdError(f"model.json: {error}") from error
 
 
+def open_session(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+def _check(outputs: Sequence[np.ndarray], shapes: list[tuple[int, ...]], labels: int) -> None:
+    if (found := [output.shape for output in outputs]) != shapes:
+        raise ValueError(f"outputs of shapes {found} do not fit its input and {labels} labels")
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise ValueError("its outputs are not finite")
+
+
 class Model:
     """`name` is that of a shipped model, or a folder. The model is warm once this returns."""
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
         try:
-            folder = _find(name)
-            self.spec = read_spec(folder)
-            self.network_path = folder / self.spec.network.file
-            self._open(self.network_path.read_bytes())
+            self.folder = _find(name)
+            self.spec = read_spec(self.folder)
+            self._open(self.spec.network.file, self._take_network)
+            if self.spec.expert:
+                self._open(self.spec.expert.file, self._take_expert)
         except OSError as error:
             cause = f"{Path(error.filename).name}: {error.strerror}"
             raise StreamdError(f'cannot load model "{name}": {cause}') from error
         except StreamdError as error:
             raise StreamdError(f'cannot load model "{name}": {error}') from error
 
-    def _open(self, network: bytes) -> None:
-        spec = self.spec
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = _FATAL_ONLY
-        self._outputs = ["speech", "next_state", *(member.output for member in spec.members)]
+    def _open(self, file: str, take: Callable[[onnxruntime.InferenceSession], None]) -> None:
+        graph = (self.folder / file).read_bytes()
         try:
-            self._session = onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
-            shapes = {port.name: port.shape for port in self._session.get_inputs()}
-            if shapes.keys() != {"frames", "state"}:
-                raise ValueError(f"its inputs are {list(shapes)}, not frames and state")
-            self._state_size = shapes["state"][1]
-            frames = np.zeros((1, spec.features.block_frames, COLUMNS), np.float32)
-            speech, evidence, state = self.run(frames, self.new_states(1))
+            take(open_session(graph))
         except Exception as error:  # ONNX Runtime's errors have no narrower base class.
-            raise StreamdError(f"{spec.network.file}: {' '.join(str(error).split())}") from error
-        found = speech.shape, evidence.shape, state.shape
-        if found != ((1, 1), (1, 1, len(spec.labels)), (1, self._state_size)):
-            raise StreamdError(
-                f"{spec.network.file}: outputs of shapes {found} "
-                f"do not fit one block and {len(spec.labels)} labels"
-            )
-        if not all(np.isfinite(output).all() for output in (speech, evidence, state)):
-            raise StreamdError(f"{spec.network.file}: its outputs are not finite")
+            raise StreamdError(f"{file}: {' '.join(str(error).split())}") from error
+
+    def _take_network(self, session: onnxruntime.InferenceSession) -> None:
+        spec, self._network = self.spec, session
+        self._outputs = ["speech", "next_state", *(member.output for member in spec.members)]
+        shapes = {port.name: port.shape for port in session.get_inputs()}
+        if shapes.keys() != {"frames", "state"}:
+            raise ValueError(f"its inputs are {list(shapes)}, not frames and state")
+        self._state_size, labels = shapes["state"][1], len(spec.labels)
+        frames = np.zeros((1, spec.features.block_frames, COLUMNS), np.float32)
+        outputs = self.run(frames, self.new_states(1))
+        _check(outputs, [(1, 1), (1, 1, labels), (1, self._state_size)], labels)
+
+    def _take_expert(self, session: onnxruntime.InferenceSession) -> None:
+        self._expert, labels = session, len(self.spec.labels)
+        _check([self.consult(self.silent_window())], [(labels,)], labels)
+
+    def silent_window(self) -> list[bytes]:
+        """A whole window for the expert, if there is one."""
+        features, expert = self.spec.features, self.spec.expert
+        block = np.zeros(features.block_frames * features.rate // FRAME_RATE, np.float32)
+        return [block.tobytes()] * (expert.window_blocks if expert else 0)
+
+    def consult(self, blocks: Sequence[bytes]) -> np.ndarray:
+        """The expert's logits for these blocks of float32 samples."""
+        samples = np.frombuffer(b"".join(blocks), np.float32)
+        return self._expert.run(["logits"], {"samples": samples})[0]
 
     def new_states(self, streams: int) -> np.ndarray:
         return np.zeros((streams, self._state_size), np.float32)
@@ -89,7 +113,7 @@ class Model:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From whole blocks of frames: speech probabilities [streams, blocks], the members' fused
         logits [streams, blocks, labels], and the next states."""
-        speech, states, *logits = self._session.run(
+        speech, states, *logits = self._network.run(
             self._outputs, {"frames": frames, "state": states}
         )
         weighted = [m.weight * part for m, part in zip(self.spec.members, logits, strict=True)]

@@ -10,6 +10,8 @@ _Name = Annotated[str, Meta(min_length=1, max_length=128)]
 _Probability = Annotated[float, Meta(gt=0, le=1)]
 _Seconds = Annotated[float, Meta(ge=0, le=3600)]
 _Logit = Annotated[float, Meta(ge=-1000, le=1000)]
+_File = Annotated[str, Meta(pattern=r"^[^/\\\x00]+$")]
+_Count = Annotated[int, Meta(ge=1, le=100)]
 
 
 class _Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -18,17 +20,33 @@ class _Section(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Features(_Section, frozen=True):
     rate: Literal[8000, 16000]
-    block_frames: Annotated[int, Meta(ge=1, le=100)]  # The network answers once per block.
+    block_frames: _Count  # The network answers once per block.
 
 
 class NetworkFile(_Section, frozen=True):
-    file: Annotated[str, Meta(pattern=r"^[^/\\\x00]+$")]
+    file: _File
     delay_frames: Annotated[int, Meta(ge=0, le=1000)]  # How far its answers lag the audio.
 
 
 class Member(_Section, frozen=True):
     output: _Name
     weight: _Logit
+
+
+class Expert(_Section, frozen=True):
+    """A heavy member that hears the samples of a speaker's speech, a window at a time."""
+
+    file: _File
+    first_blocks: _Count
+    window_blocks: _Count
+    weight: _Logit
+    worth: Annotated[float, Meta(gt=0, le=1000)]  # Of a second of a window, in the network's.
+    rest_above: _Probability
+
+    def due_blocks(self, speech_blocks: int) -> int:
+        """How many of the latest blocks it hears once a speaker has said this many."""
+        due = speech_blocks == self.first_blocks or not speech_blocks % self.window_blocks
+        return min(speech_blocks, self.window_blocks) if due else 0
 
 
 class Fusion(_Section, frozen=True):
@@ -50,7 +68,7 @@ class Thresholds(_Section, frozen=True):
             raise ValueError("`keep` is above `decide`")
 
 
-class Spec(_Section, frozen=True):
+class Spec(_Section, frozen=True, omit_defaults=True):
     format_version: int
     name: _Name
     labels: Annotated[tuple[_Name, ...], Meta(min_length=2)]
@@ -60,6 +78,11 @@ class Spec(_Section, frozen=True):
     fusion: Fusion
     thresholds: Thresholds
     licence: str
+    expert: Expert | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return [part.file for part in (self.network, self.expert) if part]
 
     def __post_init__(self) -> None:
         if len(set(self.labels)) != len(self.labels):

@@ -125,8 +125,10 @@ def test_classify_walks_folders_and_goes_on_past_bad_files(classifier, tmp_path)
     assert silent == {
         "path": str(tmp_path / "b.WAV"),
         "accent": None,
+        "route": None,
         "state": "listening",
         "posterior": None,
+        "routes": None,
         "speech_s": 0,
     }
     end = classifier.classify(spoken)

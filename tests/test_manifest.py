@@ -1,5 +1,7 @@
 """Reading corpora as people save them, and choosing what to train on."""
 
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +20,7 @@ def read(folder, text, name="m.csv"):
 
 
 def described(folder, clips):
-    return [(str(clip.path.relative_to(folder)), clip.accent, clip.speaker) for clip in clips]
+    return [(os.path.relpath(clip.path, folder), clip.accent, clip.speaker) for clip in clips]
 
 
 def speakers(**counts):

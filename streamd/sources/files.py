@@ -88,10 +88,9 @@ def _decode_with_av(file: BinaryIO) -> Iterator[_Decoder]:
     except (av.FFmpegError, OSError) as error:
         raise StreamdError(f"not audio, or damaged: {error.strerror}") from error
     with container:
-        if not container.streams.audio or not container.streams.audio[0].codec_context:
+        if not container.streams.audio or not (codec := container.streams.audio[0].codec_context):
             raise StreamdError("it has no audio track")
-        track = container.streams.audio[0]
-        yield track.rate, track.channels, pieces(container, track.rate)
+        yield codec.sample_rate, codec.channels, pieces(container, codec.sample_rate)
 
 
 class AudioFile:

@@ -9,10 +9,20 @@ from .errors import StreamdError
 if TYPE_CHECKING:
     from . import features
     from .classifier import Classifier
+    from .dispatcher import Dispatcher
     from .events import Decision, End, Posterior
     from .subscriber import Subscriber
 
-__all__ = ["Classifier", "Decision", "End", "Posterior", "StreamdError", "Subscriber", "features"]
+__all__ = [
+    "Classifier",
+    "Decision",
+    "Dispatcher",
+    "End",
+    "Posterior",
+    "StreamdError",
+    "Subscriber",
+    "features",
+]
 
 # ONNX Runtime reports its use to Microsoft over the network, unless this is set before it loads.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -21,6 +31,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _MODULES = {
     "Classifier": "classifier",
     "Decision": "events",
+    "Dispatcher": "dispatcher",
     "End": "events",
     "Posterior": "events",
     "Subscriber": "subscriber",

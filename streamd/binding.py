@@ -7,6 +7,7 @@ import os
 import resource
 import socket
 import stat
+from collections.abc import Iterator
 from typing import Any, cast
 
 import zmq
@@ -71,6 +72,16 @@ def bind_socket(kind: int, endpoint: str, action: str, **options: Any) -> zmq.So
         bound.context.destroy()
         raise wire.endpoint_error(action, endpoint, error) from error
     return bound
+
+
+@contextlib.contextmanager
+def privately() -> Iterator[None]:
+    """An ipc:// socket that is bound meanwhile is closed to all but this user and group."""
+    os.umask((before := os.umask(0o077)) | 0o007)
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
 def has_message(bound: zmq.Socket[bytes]) -> bool:

@@ -11,6 +11,7 @@ from .commands.demo import demo
 from .commands.devices import devices
 from .commands.evaluate import evaluate
 from .commands.features import features
+from .commands.route import route
 from .commands.run import run
 from .commands.send import send
 from .commands.train import train
@@ -27,7 +28,7 @@ class _OneLine(logging.Formatter):
 
 
 @click.group(
-    commands=[run, demo, watch, send, classify, features, devices, train, evaluate],
+    commands=[run, route, demo, watch, send, classify, features, devices, train, evaluate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="accent-streamd")

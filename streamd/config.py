@@ -1,8 +1,8 @@
-"""The daemon's settings: defaults, then a TOML file, then flags."""
+"""Settings: defaults, then a TOML file, then flags."""
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -13,12 +13,24 @@ from .wire import DEFAULT_ENDPOINT
 MICROPHONE_NEW_SPEAKER_AFTER_S = 10.0
 
 
-class Config(msgspec.Struct, frozen=True):
+class Settings(msgspec.Struct, frozen=True):
+    BOUND: ClassVar[tuple[str, ...]]  # The keys of addresses that it listens on.
+
+    trusted_network: bool = False
+
+
+_Kind = TypeVar("_Kind", bound=Settings)
+
+
+class Config(Settings, frozen=True):
+    BOUND: ClassVar = "publish", "ingest", "audiosocket", "websocket"
+
     input: str | None = None
     ingest: str | None = None
     audiosocket: str | None = None
     websocket: str | None = None
     publish: str = DEFAULT_ENDPOINT
+    audio: str | None = None
     model: str = "default"
     accents: tuple[str, ...] = ()
     priors: dict[str, float] = {}
@@ -31,7 +43,6 @@ class Config(msgspec.Struct, frozen=True):
     origins: tuple[str, ...] = ()
     max_streams: Annotated[int, msgspec.Meta(ge=1)] | None = None
     idle_timeout_s: Annotated[float, msgspec.Meta(gt=0)] = 3600.0
-    trusted_network: bool = False
 
     @property
     def has_network(self) -> bool:
@@ -42,20 +53,20 @@ class Config(msgspec.Struct, frozen=True):
         return self.input or ("none" if self.has_network else "mic")
 
 
-def _convert(values: dict[str, Any], origin: str) -> Config:
-    keys = Config.__struct_fields__
+def _convert(values: dict[str, Any], origin: str, kind: type[_Kind]) -> _Kind:
+    keys = kind.__struct_fields__
     for key, value in values.items():
         if key not in keys:
             raise StreamdError(f'{origin}: unknown key "{key}"; the keys are {", ".join(keys)}')
         if isinstance(value, str) and (not value or "\0" in value):
             raise StreamdError(f'{origin}: "{key}" is empty, or holds a null character')
     try:
-        return msgspec.convert(values, Config)
+        return msgspec.convert(values, kind)
     except msgspec.ValidationError as error:
         raise StreamdError(f"{origin}: {str(error).replace('$.', '')}") from error
 
 
-def load(path: str | None, flags: dict[str, Any]) -> Config:
+def load(path: str | None, flags: dict[str, Any], kind: type[_Kind]) -> _Kind:
     """A flag that is None or empty was not given."""
     values = {}
     if path is not None:
@@ -68,10 +79,10 @@ def load(path: str | None, flags: dict[str, Any]) -> Config:
             raise StreamdError(f"{origin}: it is not UTF-8 text") from error
         except tomllib.TOMLDecodeError as error:
             raise StreamdError(f"{origin}: it is not TOML: {error}") from error
-        _convert(values, origin)
+        _convert(values, origin, kind)
     given = {key: value for key, value in flags.items() if value not in (None, ())}
-    config = _convert(values | given, "bad option")
-    for key in "publish", "ingest", "audiosocket", "websocket":
+    config = _convert(values | given, "bad option", kind)
+    for key in kind.BOUND:
         if (address := getattr(config, key)) and not (is_local(address) or config.trusted_network):
             raise StreamdError(
                 f'{key} = "{address}" is open to other machines, and nothing is authenticated; '

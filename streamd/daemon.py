@@ -5,10 +5,11 @@ import gc
 import logging
 import signal
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 
 import uvloop
 
+from . import wire
 from .binding import allow_many_files
 from .capacity import Capacity
 from .config import MICROPHONE_NEW_SPEAKER_AFTER_S, Config
@@ -23,8 +24,8 @@ from .sources.paced import PacedFile
 from .sources.source import Source
 from .sources.stdin import StandardInput
 from .switchboard import Switchboard
+from .tap import Tap
 
-_STATUS_EVERY_S = 1.0
 _READ_EVERY_S = 0.04
 
 _log = logging.getLogger(__name__)
@@ -72,18 +73,22 @@ class _Daemon:
         self._source = source = _open_source(config)
         if source:
             stack.callback(source.close)
-        self._publisher = publisher = Publisher(config.publish)
-        stack.callback(publisher.close)
+        self._publisher = stack.enter_context(closing(Publisher(config.publish)))
+        tap = stack.enter_context(closing(Tap(config.audio))) if config.audio else None
+        self._publishers = [self._publisher, *([tap] if tap else [])]
         model = Model(config.model)
         routing = Routing(model.spec.labels, config.accents, config.priors, config.routes)
-        self._model_name, self._engine = model.spec.name, Engine(model, routing)
+        self._model_name, self._routing = model.spec.name, routing
+        self._engine = Engine(model, routing, tap.publish_audio if tap else None)
         capacity = Capacity(model, config.max_streams) if config.has_network else None
-        self._board = Switchboard(self._engine, publisher, capacity, config.new_speaker_after_s)
+        self._board = Switchboard(
+            self._engine, self._publishers, capacity, config.new_speaker_after_s
+        )
         self._stopped: asyncio.Future[str] = self._loop.create_future()  # With the reason.
         self._reported_at, self._reported_cpu_s = time.monotonic(), time.process_time()
 
     async def serve(self) -> None:
-        config, loop, publisher, source = self._config, self._loop, self._publisher, self._source
+        config, loop, source = self._config, self._loop, self._source
         places = await _open_network(config, self._board, self._stack) if config.has_network else []
         if source:
             patience_s = config.new_speaker_after_s
@@ -92,14 +97,15 @@ class _Daemon:
             self._engine.open(source.stream, source.rate, patience_s)
             source.start()
             loop.call_soon(self._read, source)
-        loop.add_reader(publisher.fileno, publisher.greet_subscribers)
-        loop.call_later(_STATUS_EVERY_S, self._report)
+        for publisher in self._publishers:
+            loop.add_reader(publisher.fileno, publisher.greet_subscribers)
+        loop.call_later(wire.STATUS_EVERY_S, self._report)
         loop.set_exception_handler(self._fail)
         for number in signal.SIGTERM, signal.SIGINT:
             loop.add_signal_handler(number, self._stop, "shutdown")
         gc.freeze()  # Or a full collection would walk all of Numba's objects, for 50 ms and more.
         settings = [f'input "{config.source}"', f'model "{self._model_name}"', *places]
-        _log.info("ready: %s, publishing on %s", ", ".join(settings), publisher.endpoint)
+        _log.info("ready: %s, publishing on %s", ", ".join(settings), self._publisher.endpoint)
         notify("READY=1")
 
         reason = "error"
@@ -107,7 +113,8 @@ class _Daemon:
             reason = await self._stopped
         finally:
             notify("STOPPING=1")
-            loop.remove_reader(publisher.fileno)
+            for publisher in self._publishers:
+                loop.remove_reader(publisher.fileno)
             self._end_source(reason)
             self._board.shut_down("error" if reason == "error" else "shutdown")
 
@@ -143,9 +150,12 @@ class _Daemon:
         if self._stopped.done():
             return
         now, cpu_s, source = time.monotonic(), time.process_time(), self._source
-        self._publisher.publish_status(
+        self._publisher.publish_other(
+            wire.topic("status"),
             {
                 "model": self._model_name,
+                "accents": self._routing.candidates,
+                "routes": list(self._routing.routes),
                 "streams": len(self._engine),
                 "input": source.stream if source else None,
                 "input_state": "running" if source else "none",
@@ -154,11 +164,11 @@ class _Daemon:
                 "load": (cpu_s - self._reported_cpu_s) / (now - self._reported_at),
                 "capacity_used": round(abs(self._board.used), 6),
                 **self._board.counts,
-            }
+            },
         )
         self._reported_at, self._reported_cpu_s = now, cpu_s
         notify("WATCHDOG=1")
-        self._loop.call_later(_STATUS_EVERY_S, self._report)
+        self._loop.call_later(wire.STATUS_EVERY_S, self._report)
 
 
 async def _run(config: Config) -> None:

@@ -1,5 +1,6 @@
 """The engine: audio of many streams in, events out. It knows no socket, clock or device."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,9 +32,19 @@ class _Stream:
 
 
 class Engine:
-    """Use it from one thread. Its kernels are compiled once the constructor returns."""
+    """Use it from one thread. Its kernels are compiled once the constructor returns.
 
-    def __init__(self, model: Model, routing: Routing | None = None) -> None:
+    `tap` is given each push as it is heard: the stream, its rate, the first sample's number, and
+    the mono samples.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        routing: Routing | None = None,
+        tap: Callable[[str, float, int, np.ndarray], None] | None = None,
+    ) -> None:
+        self._tap = tap
         self._model, self._routing = model, routing or Routing(model.spec.labels)
         self._block_frames = model.spec.features.block_frames
         self._analyser = Analyser(model.spec.features.rate)
@@ -62,7 +73,10 @@ class Engine:
         """Queue audio for the next `step`."""
         stream = self._queued[name] = self._stream(name)
         mono = to_mono(samples)
-        stream.backlog.push(np.zeros_like(mono) if stream.decider.muted else mono)
+        heard = np.zeros_like(mono) if stream.decider.muted else mono
+        if self._tap and len(heard):
+            self._tap(name, stream.settings[1], stream.backlog.received_samples, heard)
+        stream.backlog.push(heard)
 
     def missing_s(self, name: str) -> float:
         """The stream's next event needs at least this much more audio."""

@@ -3,13 +3,14 @@
 import time
 import uuid
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
 import zmq
 
 from . import wire
-from .binding import bind_socket, has_message
+from .binding import bind_socket, has_message, privately
 from .events import Decision, End, Event, Posterior
 
 _QUEUE_MESSAGES = 10_000  # Per subscriber. One that falls further behind loses the newer ones.
@@ -19,15 +20,16 @@ _MORE = int(zmq.SNDMORE)  # Arithmetic on the enums is slow.
 
 
 class Publisher:
-    def __init__(self, endpoint: str) -> None:
-        self._socket = bind_socket(
-            zmq.XPUB,
-            endpoint,
-            "publish on",
-            xpub_verbose=True,
-            sndhwm=_QUEUE_MESSAGES,
-            maxmsgsize=_MAX_SUBSCRIPTION_BYTES,
-        )
+    def __init__(self, endpoint: str, private: bool = False) -> None:
+        with privately() if private else nullcontext():
+            self._socket = bind_socket(
+                zmq.XPUB,
+                endpoint,
+                "publish on",
+                xpub_verbose=True,
+                sndhwm=_QUEUE_MESSAGES,
+                maxmsgsize=_MAX_SUBSCRIPTION_BYTES,
+            )
         self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self.fileno = self._socket.fileno()
         self._instance = uuid.uuid4().hex
@@ -47,15 +49,19 @@ class Publisher:
             else:
                 self._standing.pop(event.stream, None)
             if isinstance(event, End):
-                for kind in Posterior.kind, Decision.kind, End.kind:
-                    del self._sent[wire.topic(kind, event.stream)]
+                for kind in Posterior.kind, Decision.kind, End.kind, "audio":
+                    self.forget(wire.topic(kind, event.stream))
         if events:
             self.greet_subscribers()
         return payloads
 
-    def publish_status(self, status: dict[str, Any]) -> None:
-        self._send(wire.topic("status"), status)
+    def publish_other(self, topic: str, fields: dict[str, Any]) -> None:
+        self._send(topic, fields)
         self.greet_subscribers()
+
+    def forget(self, topic: str) -> None:
+        """Nothing more will be sent on it."""
+        del self._sent[topic]
 
     def greet_subscribers(self) -> None:
         """Call this when `fileno` is readable. Sending may swallow that signal, so it calls too.

@@ -7,7 +7,7 @@ streams would alone. Everything here runs on the event loop.
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,7 +54,7 @@ class Switchboard:
     def __init__(
         self,
         engine: Engine,
-        publisher: Publisher,
+        publishers: Sequence[Publisher],
         capacity: Capacity | None,
         new_speaker_after_s: float | None,
     ) -> None:
@@ -62,7 +62,7 @@ class Switchboard:
         self.counts = dict.fromkeys(_COUNTERS, 0)
         self.used = 0.0  # The share of the capacity.
         self.before_turn: Callable[[], None] = lambda: None
-        self._engine, self._publisher, self._capacity = engine, publisher, capacity
+        self._engine, self._publishers, self._capacity = engine, publishers, capacity
         self._new_speaker_after_s = new_speaker_after_s
         self._loop = asyncio.get_running_loop()
         self._due: dict[Call, None] = {}
@@ -148,8 +148,8 @@ class Switchboard:
 
     def control(self, name: str, action: str, by: object) -> None:
         """Steer a stream, from the point that its audio has reached."""
-        if action not in ("reset", "mute", "unmute"):
-            raise StreamdError(f'control "{action}" is none of reset, mute and unmute')
+        if action not in ("reset", "mute", "unmute", "sync"):
+            raise StreamdError(f'control "{action}" is none of reset, mute, unmute and sync')
         if call := self.calls.get(name):
             if call.owner not in (None, by):
                 raise StreamdError(f'stream "{name}" belongs to another connection')
@@ -157,7 +157,7 @@ class Switchboard:
             call.wanted_bytes = 0
         if action == "reset":
             self.announce(self._engine.reset(name))
-        else:
+        elif action != "sync":
             self._engine.mute(name, action == "mute")
 
     def close(self, call: Call, reason: str) -> None:
@@ -183,7 +183,8 @@ class Switchboard:
             _log.warning("%s: %.400s", transport, error)
 
     def announce(self, events: list[Event]) -> None:
-        for event, payload in zip(events, self._publisher.publish(events), strict=True):
+        payloads, *_ = (publisher.publish(events) for publisher in self._publishers)
+        for event, payload in zip(events, payloads, strict=True):
             if call := self.calls.get(event.stream):
                 if isinstance(event, End):
                     del self.calls[event.stream]

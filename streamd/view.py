@@ -54,6 +54,9 @@ class View:
     def show(self, message: Message | None) -> None:
         """None means that the daemon has gone quiet."""
         kind = message["topic"].partition("/")[0] if message else None
+        if message and kind == "transcript":
+            said = message["error"] or f"{message['text']} ({message['route']})"
+            return self._console.print(Text(printable(f"{message['stream']}: {said}")))
         if not self._console.is_terminal:
             if message and kind in ("decision", "end"):
                 self._console.print(_panel(message) if kind == "end" else Text(_headline(message)))
@@ -62,7 +65,9 @@ class View:
         if not message or message["instance"] != self._instance:
             self._streams.clear()
             self._instance, self._status = message["instance"] if message else None, self._waiting
-        if message and kind == "status":
+        if message and kind == "status" and "model" not in message:
+            self._status = printable(f"router, streams {message['streams']}")
+        elif message and kind == "status":
             self._status = printable(
                 f"model {message['model']}, streams {message['streams']}, "
                 f"overruns {message['overruns']}, load {message['load']:.1%}"

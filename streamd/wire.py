@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 VERSION = 1
 MAX_ID_CHARACTERS = 255
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5556"
+DEFAULT_INGEST = "tcp://127.0.0.1:5557"
+STATUS_EVERY_S = 1.0
 
 
 def topic(kind: str, stream: str | None = None) -> str:

@@ -1,8 +1,10 @@
 import shutil
+from contextlib import ExitStack, closing
 
 import hypothesis
 import pytest
 import zmq
+from asr import Recorder, Router
 from calls import Dealer
 from support import DATA, Daemon, Listener, SoundServer
 
@@ -48,17 +50,27 @@ def sound_server(program, tmp_path_factory):
 
 
 @pytest.fixture
-def daemon():
+def own():
+    """Closes what it is given when the test ends."""
+    with ExitStack() as stack:
+        yield lambda thing: stack.enter_context(closing(thing))
+
+
+@pytest.fixture
+def daemon(own):
     """Starts `streamd run` with the given arguments, and returns once it is ready."""
-    started = []
+    return lambda *args, **options: own(Daemon(*args, **options)).wait_until_ready()
 
-    def start(*args, **options):
-        started.append(Daemon(*args, **options))
-        return started[-1].wait_until_ready()
 
-    yield start
-    for process in started:
-        process.close()
+@pytest.fixture
+def router(own):
+    """Likewise `streamd route`, beside the daemon that is its first argument."""
+    return lambda *args, **options: own(Router(*args, **options)).wait_until_ready()
+
+
+@pytest.fixture
+def recorder(own):
+    return lambda *args: own(Recorder(*args))
 
 
 @pytest.fixture

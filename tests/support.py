@@ -79,8 +79,14 @@ def assert_ends_as(message, classifier, samples, rate):
         assert message[name] == pytest.approx(getattr(expected, name), abs=0.001), name
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_S
+def first_decision(classifier, audio):
+    """The accent first decided in s16le at 16 kHz, or None."""
+    events = classifier.stream(16000).push(np.frombuffer(audio, "<i2"))
+    return next((event.accent for event in events if event.accent), None)
+
+
+def wait_for(condition, patience_s=PATIENCE_S):
+    deadline = time.monotonic() + patience_s
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -94,7 +100,7 @@ class Daemon:
         )
 
     def wait_until_ready(self):
-        line = self.process.stderr.readline().decode()
+        line = self.line = self.process.stderr.readline().decode()
         assert line.startswith("streamd: ready"), line
         self.places = dict(re.findall(r"(\w+) on (\S+),", line))
         self.endpoint = line.split()[-1]

@@ -2,28 +2,33 @@ import pytest
 from support import ROOT, assert_refused, streamd
 
 from streamd import StreamdError
+from streamd.commands.route import route
 from streamd.commands.run import run
 from streamd.config import Config, load
+from streamd.router.config import RouterConfig
 
 
 def test_flags_override_the_file_and_the_file_the_defaults(tmp_path):
     (tmp_path / "a.toml").write_text('input = "-"\nrate = 8000\nnew_speaker_after_s = 3\n')
-    config = load(tmp_path / "a.toml", {"rate": 48000, "input": None})
+    config = load(tmp_path / "a.toml", {"rate": 48000, "input": None}, Config)
     assert config == Config(
         input="-", rate=48000, new_speaker_after_s=3.0, publish="tcp://127.0.0.1:5556"
     )
 
 
-def test_every_flag_is_a_documented_config_key():
-    flags = {option.name for option in run.params} - {"path"}
-    assert flags == set(Config.__struct_fields__)
-    page = (ROOT / "docs/configuration.md").read_text()
+@pytest.mark.parametrize(
+    ("command", "kind", "name"), [(run, Config, "configuration"), (route, RouterConfig, "routing")]
+)
+def test_every_flag_is_a_documented_config_key(command, kind, name):
+    flags = {option.name for option in command.params} - {"path"}
+    assert flags == set(kind.__struct_fields__)
+    page = (ROOT / f"docs/{name}.md").read_text()
     assert [key for key in flags if f"| `{key}` |" not in page] == []
 
 
 def test_a_file_from_notepad_reads_like_any_other(tmp_path):
     (tmp_path / "a.toml").write_bytes(b'\xef\xbb\xbf# Kiosk\r\n\r\ninput = "mic:USB"\r\n')
-    assert load(tmp_path / "a.toml", {}).input == "mic:USB"
+    assert load(tmp_path / "a.toml", {}, Config).input == "mic:USB"
 
 
 @pytest.mark.parametrize(
@@ -40,7 +45,7 @@ def test_a_file_from_notepad_reads_like_any_other(tmp_path):
 def test_a_wrong_file_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "a.toml").write_bytes(text)
     with pytest.raises(StreamdError, match=cause):
-        load(tmp_path / "a.toml", {})
+        load(tmp_path / "a.toml", {}, Config)
 
 
 def test_an_unknown_key_or_a_missing_file_gets_one_line(tmp_path):

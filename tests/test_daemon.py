@@ -25,7 +25,7 @@ def test_the_daemon_publishes_the_engines_events_in_the_documented_maps(classifi
         "end/stdin/": STREAM | {"reason", "posterior", "routes"},
         "status/": HEADER
         | {"model", "streams", "input", "input_state", "overruns", "dropped_s", "load"}
-        | {"capacity_used", "refused", "bad_messages", "vanished", "untold"}
+        | {"capacity_used", "refused", "accents", "routes", "bad_messages", "vanished", "untold"}
         | {"lost_packets", "repeated_packets"},
     }
     assert len({(message["v"], message["instance"]) for _, message in listener.heard}) == 1

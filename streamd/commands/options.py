@@ -9,19 +9,26 @@ import click
 PATH = click.Path(path_type=Path)
 _Command = Callable[..., Any]
 
+config = click.option(
+    "--config", "path", metavar="FILE.toml", help="Settings. Flags override them."
+)
+trusted_network = click.option(
+    "--trusted-network", is_flag=True, default=None, help="Allow addresses beyond loopback."
+)
+
 
 def _labels(text: str) -> tuple[str, ...]:
     return tuple(label.strip() for label in text.split(","))
 
 
-def _pairs(texts: tuple[str, ...], form: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+def pairs(texts: tuple[str, ...], form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
-        if not equals or name in pairs:
+        if not equals or name in found:
             raise click.BadParameter(f'"{text}" is not {form}, or repeats a name')
-        pairs[name] = value
-    return pairs
+        found[name] = value
+    return found
 
 
 def _accents(_context: object, _option: object, texts: tuple[str, ...]) -> object:
@@ -31,12 +38,12 @@ def _accents(_context: object, _option: object, texts: tuple[str, ...]) -> objec
 def _priors(_context: object, _option: object, texts: tuple[str, ...]) -> object:
     if not texts:
         return None
-    pairs = _pairs(_labels(",".join(texts)), "ACCENT=SHARE")
-    return {label: click.FLOAT(share) for label, share in pairs.items()}
+    shares = pairs(_labels(",".join(texts)), "ACCENT=SHARE")
+    return {label: click.FLOAT(share) for label, share in shares.items()}
 
 
 def _routes(_context: object, _option: object, texts: tuple[str, ...]) -> object:
-    return {name: _labels(own) for name, own in _pairs(texts, "NAME=ACCENT,...").items()} or None
+    return {name: _labels(own) for name, own in pairs(texts, "NAME=ACCENT,...").items()} or None
 
 
 def model(default: str | None = "default") -> Callable[[_Command], _Command]:

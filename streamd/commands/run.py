@@ -11,7 +11,7 @@ from . import options
 
 
 @click.command()
-@click.option("--config", "path", metavar="FILE.toml", help="Settings. Flags override them.")
+@options.config
 @click.option(
     "--input",
     metavar="SOURCE",
@@ -24,6 +24,7 @@ from . import options
 @click.option(
     "--publish", metavar="ENDPOINT", help=f"Where to bind.  [default: {DEFAULT_ENDPOINT}]"
 )
+@click.option("--audio", metavar="ipc://PATH", help="Give the audio to `route`, privately.")
 @options.model(default=None)
 @options.routing
 @click.option("--rate", type=int, help="Of stdin, in Hz.  [default: 16000]")
@@ -41,18 +42,16 @@ from . import options
 @click.option(
     "--idle-timeout-s", type=float, help="End an ingest stream this quiet.  [default: 3600]"
 )
-@click.option(
-    "--trusted-network", is_flag=True, default=None, help="Allow addresses beyond loopback."
-)
+@options.trusted_network
 def run(path: str | None, **flags: Any) -> None:
     """Run the daemon: listen, and publish accents on ZeroMQ."""
     # Until the daemon is ready there is nothing to wind up, and compiling cannot be interrupted.
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: os._exit(0))
 
-    from ..config import load
+    from ..config import Config, load
 
-    config = load(path, flags)
+    config = load(path, flags, Config)
 
     from .. import daemon
 

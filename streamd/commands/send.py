@@ -2,14 +2,13 @@
 
 import click
 
+from ..wire import DEFAULT_INGEST
 from .verdicts import Verdicts, json_option, paths_argument
 
 
 @click.command(context_settings={"show_default": True})
 @paths_argument
-@click.option(
-    "--ingest", default="tcp://127.0.0.1:5557", metavar="ENDPOINT", help="The daemon's --ingest."
-)
+@click.option("--ingest", default=DEFAULT_INGEST, metavar="ENDPOINT", help="The daemon's --ingest.")
 @click.option("--streams", type=click.IntRange(1), default=32, help="How many to send at once.")
 @click.option("--repeat", type=click.IntRange(1), default=1, help="How often to send each file.")
 @click.option("--fast", is_flag=True, help="Send as fast as the daemon hears, not in real time.")

@@ -17,7 +17,7 @@ def watch(endpoint: str, as_json: bool) -> None:
     with Subscriber(endpoint) as subscriber:
         if as_json:
             for message in subscriber:
-                click.echo(json.dumps(message))
+                click.echo(json.dumps(message, default=bytes.hex))
         else:
             from ..view import View
 

@@ -15,12 +15,12 @@ class Backlog:
         self._resample = Resampler(rate, analyser.rate)
         # A bytearray drops its head without moving the rest.
         self._pending = bytearray(analyser.lead_samples * SAMPLE_BYTES)
-        self._received_samples = 0
+        self.received_samples = 0
         self.taken_frames = 0
 
     @property
     def received_s(self) -> float:
-        return self._received_samples / self._rate
+        return self.received_samples / self._rate
 
     @property
     def ready_frames(self) -> int:
@@ -31,13 +31,13 @@ class Backlog:
         return (self.taken_frames + frames - 1) / FRAME_RATE + AFTER_S - self.received_s - 1e-6
 
     def push(self, mono: np.ndarray) -> None:
-        self._received_samples += len(mono)
+        self.received_samples += len(mono)
         self._pending += self._resample(mono).data
 
     def finish(self, multiple: int = 1, extra_frames: int = 0) -> None:
         """Add silence until all the audio, and `extra_frames` more, fill a `multiple` of frames."""
         self._pending += self._resample(np.zeros(0, np.float32), last=True).data
-        audio_frames = int(-(-self._received_samples * FRAME_RATE // self._rate))
+        audio_frames = int(-(-self.received_samples * FRAME_RATE // self._rate))
         frames = -(-(audio_frames + extra_frames) // multiple) * multiple - self.taken_frames
         size = self._analyser.samples_for(frames) * SAMPLE_BYTES
         self._pending += bytes(max(size - len(self._pending), 0))

@@ -47,6 +47,8 @@ class PlainCall:
         command = msgspec.json.decode(message, type=_Command)
         if command.control is not None:
             self._board.control(self._call.name, command.control, self)
+            if command.control == "sync":
+                self._send(wire.notice("synced", self._call.name))
         self.ended = command.end
         return None
 

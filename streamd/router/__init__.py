@@ -1,0 +1,1 @@
+"""`streamd route`: from the daemon's decisions to accent-specific recognisers."""

@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 import time
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, closing, suppress
 
 import uvloop
 
@@ -14,6 +14,7 @@ from .binding import allow_many_files
 from .capacity import Capacity
 from .config import MICROPHONE_NEW_SPEAKER_AFTER_S, Config
 from .engine import Engine
+from .errors import StreamdError
 from .inference.model import Model
 from .notify import notify
 from .pcm import Format
@@ -27,6 +28,9 @@ from .switchboard import Switchboard
 from .tap import Tap
 
 _READ_EVERY_S = 0.04
+# A quiet microphone is read less often, since waking costs more than hearing. No decision is late
+# for it: one needs more speech than that.
+_DOZE_AFTER_S, _DOZING_READ_EVERY_S = 2.0, 0.6
 
 _log = logging.getLogger(__name__)
 
@@ -84,6 +88,7 @@ class _Daemon:
         self._board = Switchboard(
             self._engine, self._publishers, capacity, config.new_speaker_after_s
         )
+        self._board.before_input_control, self._spoke_at = self._catch_up, time.monotonic()
         self._stopped: asyncio.Future[str] = self._loop.create_future()  # With the reason.
         self._reported_at, self._reported_cpu_s = time.monotonic(), time.process_time()
 
@@ -133,15 +138,30 @@ class _Daemon:
     def _read(self, source: Source) -> None:
         if self._stopped.done():
             return
-        if (samples := source.read()) is not None:
-            self._board.hear(source.stream, samples)
-            self._loop.call_later(0 if source.eager else _READ_EVERY_S, self._read, source)
+        if self._hear(source):
+            quiet_s = time.monotonic() - self._spoke_at
+            dozing = isinstance(source, Microphone) and quiet_s > _DOZE_AFTER_S
+            wait_s = _DOZING_READ_EVERY_S if dozing else _READ_EVERY_S
+            self._loop.call_later(0 if source.eager else wait_s, self._read, source)
         elif self._config.has_network:
             self._end_source("ended")
         else:
             self._stop("ended")
 
+    def _hear(self, source: Source) -> bool:
+        """Returns whether the source goes on."""
+        if (samples := source.read()) is not None and self._board.hear(source.stream, samples):
+            self._spoke_at = time.monotonic()
+        return samples is not None
+
+    def _catch_up(self) -> None:
+        """Hear what the microphone holds. If it has failed, the next `_read` says so."""
+        if isinstance(self._source, Microphone):
+            with suppress(StreamdError):
+                self._hear(self._source)
+
     def _end_source(self, reason: str) -> None:
+        self._catch_up()
         if self._source:
             self._board.announce(self._engine.close(self._source.stream, reason))
             self._source = None

@@ -62,6 +62,7 @@ class Switchboard:
         self.counts = dict.fromkeys(_COUNTERS, 0)
         self.used = 0.0  # The share of the capacity.
         self.before_turn: Callable[[], None] = lambda: None
+        self.before_input_control: Callable[[], None] = lambda: None
         self._engine, self._publishers, self._capacity = engine, publishers, capacity
         self._new_speaker_after_s = new_speaker_after_s
         self._loop = asyncio.get_running_loop()
@@ -141,10 +142,11 @@ class Switchboard:
             self._timer.cancel()
         self._turn_at, self._timer = turn_at, self._loop.call_at(turn_at, self._turn)
 
-    def hear(self, name: str, samples: np.ndarray) -> None:
+    def hear(self, name: str, samples: np.ndarray) -> list[Event]:
         """For the daemon's own input, which is opened on the engine."""
         self._engine.push(name, samples)
-        self.announce(self._engine.step())
+        self.announce(events := self._engine.step())
+        return events
 
     def control(self, name: str, action: str, by: object) -> None:
         """Steer a stream, from the point that its audio has reached."""
@@ -155,6 +157,8 @@ class Switchboard:
                 raise StreamdError(f'stream "{name}" belongs to another connection')
             self.hear(name, call.buffer.take())
             call.wanted_bytes = 0
+        else:
+            self.before_input_control()
         if action == "reset":
             self.announce(self._engine.reset(name))
         elif action != "sync":

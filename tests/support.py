@@ -175,6 +175,7 @@ class SoundServer:
 
     def play(self, path):
         self._players.append(self._start("paplay", "-d", "mic", path))
+        return self._players[-1]
 
     def __enter__(self):
         return self

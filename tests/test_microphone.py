@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import soundfile
+from calls import INGEST
 from support import CLIP, assert_refused, read, rows, streamd
 
 
@@ -43,6 +44,19 @@ def test_overruns_are_counted_and_published(sound_server, daemon, listen):
     running = daemon(command=[sys.executable, "-c", script, "run"], env=sound_server.env)
     status = listen(running.endpoint).until("status/", lambda message: message["overruns"])
     assert status["dropped_s"] > 0
+
+
+def test_a_control_comes_after_all_that_a_dozing_microphone_holds(
+    sound_server, watched, dealer, tmp_path
+):
+    script = "import streamd.cli as c, streamd.daemon as d\n"
+    script += "d._DOZE_AFTER_S, d._DOZING_READ_EVERY_S = 0, 1000; c.main()"
+    command = [sys.executable, "-c", script, "run"]
+    running, listener = watched("--input", "mic", *INGEST, command=command, env=sound_server.env)
+    soundfile.write(tmp_path / "a.wav", read(CLIP)[: 2 * 16000], 16000)
+    sound_server.play(tmp_path / "a.wav").wait()
+    dealer(running.places["ingest"]).send("mic", control="mute")
+    assert listener.until("posterior/mic/")["speech_s"] > 0
 
 
 def test_a_sound_server_that_dies_ends_the_stream_and_the_daemon(sound_server, watched):

@@ -9,7 +9,7 @@ from ..errors import StreamdError
 from .ring import Ring
 from .source import Source
 
-_BLOCK_S = 0.04
+_BLOCK_S = 0.1
 _RING_S = 10
 _STALL_S = 5
 # Sound servers and ALSA plugins claim 32 channels or more, to mean "any number".

@@ -20,7 +20,7 @@ import zmq
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("STREAMD_DATA", ROOT.parent / "shared" / "data"))
 CLIPS = sorted((ROOT / "streamd" / "clips").glob("*.opus"))
-CLIP = ROOT / "streamd" / "clips" / "synthetic-american-woman.opus"
+CLIP = ROOT / "streamd" / "clips" / "synthetic-british-woman.opus"
 STREAMD = [sys.executable, "-m", "streamd"]
 PATIENCE_S = 60  # Only so that a failure ends: no test asserts on time.
 

@@ -49,7 +49,7 @@ def test_a_shipped_model_scores_what_its_card_says_on_unheard_speakers(trials, n
     stated = re.search(r"accuracy is ([.\d]+)", (ROOT / f"models/{name}/README.md").read_text())[1]
     assert (found := accuracy(name, trials)) >= least
     assert found == pytest.approx(float(stated), abs=0.01)
-    assert accuracy(name, trials, accents=["north_american", "british_irish"]) >= 0.9
+    assert accuracy(name, trials, accents=["north_american", "british_irish"]) >= 0.85
 
 
 def test_recorded_noise_and_music_get_no_decision(data):

@@ -28,6 +28,6 @@ def test_a_subscriber_prints_the_decision(program, watched, tmp_path, name):
 
 
 def test_a_program_with_its_own_recogniser_gets_every_sample_on_the_decided_route(classifier):
-    assert first_decision(classifier, pcm(read(CLIP))) == "north_american"
+    assert first_decision(classifier, pcm(read(CLIP))) == "british_irish"
     shown = subprocess.check_output([sys.executable, EXAMPLES / "own_recogniser.py", CLIP])
-    assert shown.decode() == f"us {len(read(CLIP))} samples\n"
+    assert shown.decode() == f"uk {len(read(CLIP))} samples\n"

@@ -83,7 +83,7 @@ def test_config_flags_and_python_choose_alike(watched, tmp_path):
     accents = ["north_american", "british_irish", "australian_nz"]
     routes = {"us": accents[:1], "uk": accents[1:]}
     expected = Classifier(accents=accents, priors={accents[1]: 0.6}, routes=routes).classify(CLIP)
-    assert (expected.route, expected.accent) == ("us", "north_american")
+    assert (expected.route, expected.accent) == ("uk", "british_irish")
 
     flags = ["--accents", ",".join(accents), "--priors", "british_irish=0.6"]
     flags += ["--routes", "us=north_american", "--routes", "uk=british_irish, australian_nz"]
@@ -96,7 +96,7 @@ def test_config_flags_and_python_choose_alike(watched, tmp_path):
     running, listener = watched("--input", "-", "--config", tmp_path / "a.toml")
     running.feed(pcm(read(CLIP)), last=True)
     for found in printed, listener.until("end/"):
-        assert found["route"] == "us"
+        assert found["route"] == "uk"
         assert found["routes"] == pytest.approx(expected.routes, abs=0.002)
         assert found["posterior"] == pytest.approx(expected.posterior, abs=0.002)
 

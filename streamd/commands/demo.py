@@ -49,5 +49,5 @@ def demo(model: str) -> None:
 
     click.echo("Playing synthetic voices to the daemon, silently and in real time.")
     with View("starting; the first start compiles the kernels, which takes about 10 s") as view:
-        for clip in sorted(_CLIPS.glob("*.opus")):
+        for clip in sorted(_CLIPS.glob("*.opus"), reverse=True):  # The clearest first.
             _play(clip, model, view)

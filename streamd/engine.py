@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .decider import Decider
 from .errors import StreamdError
-from .events import Event
+from .events import End, Event
 from .features.analyser import Analyser
 from .features.backlog import SAMPLE_BYTES, Backlog
 from .inference.model import Model
@@ -81,6 +81,11 @@ class Engine:
     def missing_s(self, name: str) -> float:
         """The stream's next event needs at least this much more audio."""
         return self._stream(name).backlog.missing_s(self._block_frames)
+
+    def peek(self, name: str) -> End:
+        """What is known of the stream so far, in the form of its end."""
+        stream = self._stream(name)
+        return stream.decider.end(stream.backlog.received_s, "open")
 
     def mute(self, name: str, muted: bool) -> None:
         """Hear what is pushed from now as silence, of a kind that starts no new speaker."""

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from . import wire
 from .capacity import Capacity
 from .engine import Engine
 from .errors import StreamdError
@@ -148,8 +149,8 @@ class Switchboard:
         self.announce(events := self._engine.step())
         return events
 
-    def control(self, name: str, action: str, by: object) -> None:
-        """Steer a stream, from the point that its audio has reached."""
+    def control(self, name: str, action: str, by: object) -> object | None:
+        """Steer a stream, from the point that its audio has reached. Returns any reply."""
         if action not in ("reset", "mute", "unmute", "sync"):
             raise StreamdError(f'control "{action}" is none of reset, mute, unmute and sync')
         if call := self.calls.get(name):
@@ -159,10 +160,14 @@ class Switchboard:
             call.wanted_bytes = 0
         else:
             self.before_input_control()
+        if action == "sync":
+            known = vars(self._engine.peek(name))
+            return wire.notice("synced", **{k: v for k, v in known.items() if k != "reason"})
         if action == "reset":
             self.announce(self._engine.reset(name))
-        elif action != "sync":
+        else:
             self._engine.mute(name, action == "mute")
+        return None
 
     def close(self, call: Call, reason: str) -> None:
         """Hear the rest of the call and end it, unless it has ended."""

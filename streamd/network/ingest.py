@@ -136,9 +136,8 @@ class Ingest:
         if message.control is not None:
             if message.audio or message.end:
                 raise StreamdError("a message with a control carries no audio and no end")
-            board.control(name, message.control, sender)
-            if message.control == "sync":
-                self._replies.add(sender, wire.notice("synced", name))
+            if reply := board.control(name, message.control, sender):
+                self._replies.add(sender, reply)
             return _CALL_WORTH_S
         if not line:
             line, worth_s = self._open(sender, message, now), _CALL_WORTH_S

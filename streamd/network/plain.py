@@ -45,10 +45,9 @@ class PlainCall:
         if not isinstance(message, str):
             return self._call, message, None
         command = msgspec.json.decode(message, type=_Command)
-        if command.control is not None:
-            self._board.control(self._call.name, command.control, self)
-            if command.control == "sync":
-                self._send(wire.notice("synced", self._call.name))
+        action = command.control
+        if action is not None and (reply := self._board.control(self._call.name, action, self)):
+            self._send(reply)
         self.ended = command.end
         return None
 

@@ -24,6 +24,7 @@ _CONNECT_S, _ANSWER_S = 0.25, 2.0
 _PACKET_S = 0.1
 _HEARD_S = 30  # Of an utterance. The daemon's evidence fades faster than that.
 _CLOSING_SILENCE_S = 0.5  # The daemon's answers lag its audio by less.
+_DISPUTING_S = 4  # With this much speech, an utterance's own best guess outweighs the earlier ones.
 _LINGER_MS = 200
 
 _log = logging.getLogger(__name__)
@@ -82,18 +83,26 @@ class Talker:
 
     async def settle(self) -> Verdict:
         """Wait until the daemon has heard all that was sent. Returns the utterance's own
-        decision, or else the standing one."""
+        decision, or else the standing one, unless the utterance is plainly someone else's."""
         if self._form:
             self._send_pending(self._form)
         self._send_to_all(control="sync")
-        waiting, deadline = set(self._streams), time.monotonic() + _ANSWER_S
-        while waiting & self._streams.keys():
+        synced: dict[str, Any] = {}
+        deadline = time.monotonic() + _ANSWER_S
+        while self._streams.keys() - synced.keys():
             if await self._ready(zmq.POLLIN, max(deadline - time.monotonic(), 0)):
-                waiting -= self._read()
+                synced |= self._read()
             else:
                 self._fail("it does not answer")
         earlier, own = self._verdicts()
-        return earlier if own == UNDECIDED else own
+        if own != UNDECIDED or earlier == UNDECIDED:
+            return own
+        before, present = self._streams
+        odds = synced[present]["routes"] or synced[present]["posterior"]
+        if synced[present]["speech_s"] >= _DISPUTING_S and max(odds, key=odds.get) != earlier[1]:
+            self._close(before)
+            return UNDECIDED
+        return earlier
 
     def rest(self) -> None:
         """Keep one stream for the next utterance: the latest, if it found another speaker."""
@@ -153,9 +162,9 @@ class Talker:
         del self._streams[name]
         self._send(name, end=True)
 
-    def _read(self) -> set[str]:
-        """Take the daemon's replies. Returns the streams that it has caught up with."""
-        synced = set()
+    def _read(self) -> dict[str, Any]:
+        """Take the daemon's replies. Returns each stream's `synced`, if it has come."""
+        synced = {}
         while self._socket and self._socket.poll(0):
             reply = msgpack.unpackb(self._socket.recv())
             kind, name = reply["topic"].partition("/")[0], reply["stream"]
@@ -164,7 +173,7 @@ class Talker:
             if kind == "decision":
                 self._streams[name] = reply["accent"], reply["route"]
             elif kind == "synced":
-                synced.add(name)
+                synced[name] = reply
             elif kind in ("end", "error"):
                 self._fail(reply.get("reason") or reply["error"])
         return synced

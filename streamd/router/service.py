@@ -32,7 +32,7 @@ async def _run(config: RouterConfig, stack: AsyncExitStack) -> None:
     status = stack.enter_context(Subscriber(config.subscribe, wire.topic("status")))
     listen = config.listen or (None if config.audio else DEFAULT_LISTEN)
     if listen:
-        wire.connect(zmq.DEALER, config.ingest, "send to").close()
+        wire.connect(zmq.DEALER, config.ingest, "send to").close()  # Refuses a bad one now.
         listener = listen_on(listen.removeprefix("tcp://"), "Wyoming")
     if config.audio and config.publish:
         audio = stack.enter_context(Subscriber(config.audio))

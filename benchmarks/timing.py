@@ -1,7 +1,7 @@
 """Timing contenders side by side, on the same speech."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,14 @@ def compare(contenders: dict[str, Job]) -> dict[str, float]:
     return {name: float(np.median(rounds[1:])) for name, rounds in costs.items()}
 
 
+def print_rows(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """As Markdown."""
+    for cells in header, ["---"] * len(header), *rows:
+        print(f"| {' | '.join(cells)} |")
+
+
 def print_table(costs: dict[str, float], reference: str) -> None:
-    print(f"| | CPU ms per second of audio | times as fast as {reference} |\n| --- | --- | --- |")
-    for name, cost in costs.items():
-        print(f"| {name} | {cost:.3g} | {costs[reference] / cost:.1f} |")
+    print_rows(
+        ["", "CPU ms per second of audio", f"times as fast as {reference}"],
+        [[name, f"{cost:.3g}", f"{costs[reference] / cost:.1f}"] for name, cost in costs.items()],
+    )

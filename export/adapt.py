@@ -10,13 +10,15 @@ from streamd.inference.spec import Spec
 
 from .audio import progress
 from .batches import STEPS, Batches, Material
-from .calibrate import Heard, hear
 from .expert_head import Examples
 from .fitting import fit_head
+from .folder import opened
+from .hearing import Heard, hear
 from .manifest import Clip, grouped
 from .network import Network
 from .selection import labels_of, shuffled_speakers
 from .stages import Stages
+from .to_onnx import Served, export
 from .trials import make_trials
 
 _MAX_SPEAKERS = 300  # Of each accent.
@@ -97,5 +99,6 @@ def adapt(
     for fold in progress(np.unique(folds), "cross-validating"):
         held_out = range(fold, _CALIBRATING_SPEAKERS, _FOLDS)
         trials = make_trials([clip for clip in clips if ranks[clip.speaker] in held_out])
-        heard += hear(*fitted(folds != fold), trials, spec)
+        network, heavy = fitted(folds != fold)
+        heard += hear(opened(spec, export(Served(network)), heavy), trials)
     return *fitted(folds >= 0), heard

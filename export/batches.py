@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.fft
+import soxr
 
 from streamd.features.analyser import Analyser
 
@@ -67,10 +68,10 @@ class Material:
 class Batches:
     """Each row is a stream that goes on from batch to batch, as streams do when served."""
 
-    def __init__(self, material: Material, rows: int, seed: list[int]) -> None:
+    def __init__(self, material: Material, rows: int, seed: list[int], rate: int = RATE) -> None:
         self._material = material
         self._rng = np.random.default_rng(seed)
-        self._analyser = Analyser(RATE)
+        self._analyser = Analyser(rate)
         self._resume: list[tuple[int, int] | None] = [None] * rows
 
     def _sound(self, size: int, level: float) -> np.ndarray:
@@ -130,7 +131,10 @@ class Batches:
             if same_speaker and following <= material.last_start and rng.random() < 0.4:
                 self._resume[row] = following, size
 
-        frames = self._analyser.whole(self._degrade(samples, level)[None])[0]
+        samples = self._degrade(samples, level)
+        if self._analyser.rate != RATE:
+            samples = soxr.resample(samples, RATE, self._analyser.rate)
+        frames = self._analyser.whole(samples[None])[0]
         frames = frames[(np.arange(STEPS * STEP_FRAMES) * tempo).astype(int)]
         return Batch(frames, source, speech, np.array(not resume and rng.random() < 0.6))
 

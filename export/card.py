@@ -11,6 +11,7 @@ from .job import Job
 from .manifest import Clip, grouped
 from .report import Report, cells
 from .selection import licence_name
+from .studies.recipes import METHODS
 
 _ORIGINS = 6
 _PURPOSE = """It tells speech from other sound, and names the accent. Use it to route speech, not to
@@ -66,12 +67,28 @@ def _recipe(job: Job) -> str:
             "Adapted: the accent heads are new, and the other weights are the base model's. "
             "Calibrated by cross-validation over the training speakers."
         )
+    if method := METHODS.get(job.recipe):
+        groups = f" ({', '.join(job.groups)})" if method.input == "statistics" else ""
+        return (
+            f"{method.about}{groups}, from no earlier weights. A small network finds the speech, "
+            "taught by Silero VAD's labels. Calibrated on held-out training speakers."
+        )
     teachers = " and ".join(_whisper(*teacher) for teacher in job.encoders.items())
-    expert = f" The expert is a new head on {_whisper(*job.expert)}." if job.expert else ""
+    expert = ""
+    if job.expert:
+        tuned = f", tuned likewise for {job.expert_steps:,} steps" * bool(job.expert_steps)
+        expert = f" The expert is {_whisper(*job.expert)}{tuned}, under a new head."
     return (
         f"The network is distilled from {teachers} for {job.steps:,} steps, from random weights. "
         f"Its speech labels are model-labelled, by Silero VAD.{expert} "
         "Calibrated on held-out training speakers."
+    )
+
+
+def _rule(job: Job) -> str:
+    outputs = "crisp" if job.crisp else "soft"
+    return f" The members' {outputs} outputs are fused by {job.fusion}." * (
+        job.fusion != "weighted"
     )
 
 
@@ -94,7 +111,7 @@ def write_card(job: Job, spec: Spec, clips: list[Clip], report: Report | None, a
         *(f"# The {_text(spec.name)} model", _PURPOSE),
         *("## Licence", _text(spec.licence)),
         *("## Classes", _classes(spec, clips)),
-        *("## Training", _recipe(job), _corpora(clips)),
+        *("## Training", _recipe(job) + _rule(job), _corpora(clips)),
         about.strip(),
         *("## Figures", *_figures(report)),
     ]

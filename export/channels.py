@@ -32,3 +32,14 @@ def random_channel(rng: np.random.Generator, rooms: list[np.ndarray], size: int)
     if rooms and rng.random() < 0.18:
         response = response * scipy.fft.rfft(_room(rng, rooms[rng.integers(len(rooms))]), size)
     return response.astype(np.complex64)
+
+
+def synthetic_room(rng: np.random.Generator) -> np.ndarray:
+    """An impulse response: the direct sound, and then coloured noise that dies away."""
+    decay_s = log_uniform(rng, 0.15, 0.8)  # To -60 dB.
+    size = int(decay_s * RATE)
+    room = scipy.fft.irfft(scipy.fft.rfft(rng.normal(size=size)) * random_channel(rng, [], size))
+    room *= 1e-3 ** (np.arange(len(room)) / size)
+    room *= log_uniform(rng, 0.4, 2.5) / np.sqrt(np.square(room).sum())
+    room[0] = 1
+    return room.astype(np.float32)

@@ -22,6 +22,8 @@ from .to_onnx import trace
 
 _LEVEL = 0.05  # Every window is brought to this RMS, so that gain does not matter.
 _POSITIONS = 200  # Of the 1,500 in Whisper's table. They cover windows of up to 4 s.
+# From here on, frames are averaged in pairs, and a layer costs half. Any earlier, accents suffer.
+_FIRST_HALVED_LAYER = 5
 _LEAST_LIKENESS = 0.98  # The correlation of the 8-bit embedding with torch's.
 
 
@@ -37,6 +39,12 @@ def _taps(frames: Tensor, stride: int) -> Tensor:
     return torch.cat([padded[:, :-2:stride], padded[:, 1:-1:stride], padded[:, 2::stride]], -1)
 
 
+def fourier_basis(size: int) -> Tensor:
+    """Filters for `conv1d` that give a Hann-windowed transform's real parts, then its imaginary."""
+    basis = torch.fft.rfft(torch.diag(torch.hann_window(size))).T
+    return torch.cat([basis.real, basis.imag])[:, None]
+
+
 class Embedder(nn.Module):
     """From samples at RATE to the mean and deviation over time of some layers' outputs."""
 
@@ -45,10 +53,9 @@ class Embedder(nn.Module):
         # At a lower rate and with as short a transform, the bins are the lowest of Whisper's own.
         ratio = to_mel.sampling_rate // RATE
         size, self._hop = to_mel.n_fft // ratio, to_mel.hop_length // ratio
-        basis = torch.fft.rfft(torch.diag(torch.hann_window(size))).T * ratio
-        self._basis = torch.cat([basis.real, basis.imag])[:, None]
+        self._basis = fourier_basis(size) * ratio
         self._filters = torch.tensor(
-            np.tile(to_mel.mel_filters[: len(basis)].T, 2)[..., None]
+            np.tile(to_mel.mel_filters[: size // 2 + 1].T, 2)[..., None]
         ).float()
         self._positions = encoder.embed_positions.weight.data[:_POSITIONS].clone()
         self.first, self.second = _linear(encoder.conv1), _linear(encoder.conv2)
@@ -56,23 +63,32 @@ class Embedder(nn.Module):
         self.requires_grad_(False).eval()
 
     def log_mel(self, samples: Tensor) -> Tensor:
-        """[1, frames, bands]"""
-        samples = samples - samples.mean()
-        samples = samples * (_LEVEL / (samples.square().mean().sqrt() + 1e-7))
+        """From [windows, samples] to [windows, frames, bands]."""
+        samples = samples - samples.mean(1, keepdim=True)
+        samples = samples * (_LEVEL / (samples.square().mean(1, keepdim=True).sqrt() + 1e-7))
         half = self._basis.shape[2] // 2
-        parts = F.conv1d(samples[None, None], self._basis, stride=self._hop, padding=half)
+        parts = F.conv1d(samples[:, None], self._basis, stride=self._hop, padding=half)
         mel = F.conv1d(parts[..., :-1].square(), self._filters).clamp(min=1e-10).log10()
-        return (torch.maximum(mel, mel.max() - 8).transpose(1, 2) + 4) / 4
+        return (torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8).transpose(1, 2) + 4) / 4
 
-    def forward(self, samples: Tensor) -> Tensor:
-        hidden = F.gelu(self.first(_taps(self.log_mel(samples), 1)))
-        hidden = F.gelu(self.second(_taps(hidden, 2)))
-        hidden, pooled = hidden + self._positions[: hidden.shape[1]], []
+    def frames(self, samples: Tensor) -> list[Tensor]:
+        """The kept layers' outputs, layer-normed: [windows, frames, width]."""
+        with torch.autocast("cpu", enabled=False):
+            mel = self.log_mel(samples)
+        hidden = F.gelu(self.second(_taps(F.gelu(self.first(_taps(mel, 1))), 2)))
+        hidden, kept = hidden + self._positions[: hidden.shape[1]], []
         for depth, layer in enumerate(self.layers, 1):
+            if depth == _FIRST_HALVED_LAYER:
+                hidden = (hidden[:, 0::2] + hidden[:, 1::2]) / 2
             hidden = layer(hidden, None)
             if depth in self._kept:
-                normed = F.layer_norm(hidden, self._positions.shape[1:])[0]
-                pooled += [mean := normed.mean(0), (normed - mean).square().mean(0).sqrt()]
+                kept.append(F.layer_norm(hidden, self._positions.shape[1:]))
+        return kept
+
+    def forward(self, samples: Tensor) -> Tensor:
+        pooled = []
+        for frames in self.frames(samples[None]):
+            pooled += [mean := frames[0].mean(0), (frames[0] - mean).square().mean(0).sqrt()]
         return torch.cat(pooled)
 
 

@@ -10,7 +10,8 @@ import scipy.stats
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, recall_score
 
-from .outcomes import MARKS_S, NOISE_S, Outcome
+from .outcomes import MARKS_S, NETWORK, NOISE_S, Outcome
+from .rules import entropy
 
 NO_SPEECH = "no speech"
 _DECISION_SPEECH_S = 4
@@ -156,6 +157,13 @@ def _decisions(outcomes: list[Outcome]) -> dict[str, Figure]:
     }
 
 
+def _diversity(known: list[Outcome]) -> dict[str, Figure]:
+    right = [[guess == o.truth for m, guess in o.members.items() if m != NETWORK] for o in known]
+    if not right or len(right[0]) < 2:
+        return {}
+    return {"entropy": Figure("Entropy, from 0 to 1", entropy(np.array(right)), len(right))}
+
+
 def tables(
     outcomes: list[Outcome], conditions: dict[str, str], noises: list[set[str]]
 ) -> dict[str, Table]:
@@ -193,6 +201,7 @@ def tables(
         "by_corpus": Table("Balanced accuracy by corpus", _by_corpus(known)),
         "by_sex": Table("Balanced accuracy by sex", {k: _of_part(k, v) for k, v in by_sex.items()}),
         "members": Table("Balanced accuracy of each member alone", members),
+        "diversity": Table("Diversity of the members", _diversity(known)),
         "recall": Table(
             "Recall", {k: share(k, [o.last.route == k for o in v]) for k, v in by_truth.items()}
         ),

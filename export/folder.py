@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from streamd.errors import StreamdError
 from streamd.features.layout import FRAME_RATE
 from streamd.inference import spec as form
-from streamd.inference.model import read_spec
+from streamd.inference.model import Model, read_spec
 
 from .audio import RATE
 from .network import DELAY_STEPS, MEMBERS, STEP_FRAMES
@@ -96,3 +97,10 @@ def write_folder(
         _write(folder / name, text.encode()) if text else (folder / name).unlink(missing_ok=True)
     for name in set(old) - set(spec.files):
         (folder / name).unlink(missing_ok=True)
+
+
+def opened(spec: form.Spec, network: bytes, expert: bytes) -> Model:
+    """The model that these would make."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_folder(Path(folder), spec, network, {}, expert)
+        return Model(folder)

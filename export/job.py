@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+
+from streamd.inference.spec import Rule
 
 
 @dataclass(frozen=True)
@@ -10,7 +11,7 @@ class Job:
     source: Path
     out: Path
     name: str
-    recipe: Literal["adapt", "distil"]
+    recipe: str
     base: str
     accents: tuple[str, ...]
     licences: tuple[str, ...]
@@ -18,6 +19,11 @@ class Job:
     encoders: dict[str, tuple[int, ...]]
     expert: tuple[str, tuple[int, ...]] | None
     steps: int
+    expert_steps: int
+    epochs: int
+    groups: tuple[str, ...]
+    fusion: Rule
+    crisp: bool
     noise: Path | None
     rooms: Path | None
     about: Path | None

@@ -1,8 +1,7 @@
 """Playing trials to the engine, and keeping what the figures need of its events."""
 
-import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from streamd.engine import Engine
 from streamd.events import Decision, Event, Posterior
 from streamd.inference.model import Model
-from streamd.inference.spec import Member
+from streamd.replay import alone
 from streamd.routing import Routing
 
 from .audio import RATE, progress
@@ -23,6 +22,7 @@ from .trials import WIDE_RATE, Trial, listen, make_trials, telephone
 
 MARKS_S = (1, 2, 3, 4, 6, 8, 10)
 NOISE_S = 60
+NETWORK = "all but the expert"  # Scored beside the members.
 _TRIALS_AT_ONCE = 64
 
 
@@ -75,25 +75,6 @@ def _outcome(trial: Trial, events: list[Event], routing: Routing) -> Outcome:
     )
 
 
-def _alone(model: Model) -> Iterator[tuple[str, Model]]:
-    """The model with parts of it silenced."""
-    spec, members = model.spec, model.spec.members
-    weight = sum(member.weight for member in members)
-
-    def only(member: Member | None) -> tuple[Member, ...]:
-        return tuple(replace(m, weight=weight * (m is member)) for m in members)
-
-    specs = {m.output: replace(spec, members=only(m), expert=None) for m in members}
-    if spec.expert:
-        specs[" and ".join(specs)] = replace(spec, expert=None)
-        tireless = replace(spec.expert, worth=1000, rest_above=1)
-        specs["expert"] = replace(spec, members=only(None), expert=tireless)
-    for name, changed in specs.items():
-        alone = copy.copy(model)
-        alone.spec = changed
-        yield name, alone
-
-
 def _time_takeovers(engine: Engine, outcomes: list[Outcome], calls: list[np.ndarray]) -> None:
     """Among neighbours of different accents that are each decided rightly when heard alone."""
     right = [i for i, own in enumerate(outcomes) if own.truth and own.standing == own.truth]
@@ -109,7 +90,10 @@ def play(
     model: Model, routing: Routing, clips: Sequence[Clip], conditions: dict[str, Condition]
 ) -> list[Outcome]:
     engine, trials, outcomes = Engine(model, routing), make_trials(clips), list[Outcome]()
-    members = {name: Engine(alone, routing) for name, alone in _alone(model)}
+    spec, parts = model.spec, dict(alone(model.spec))
+    if spec.expert and len(spec.members) > 1 and spec.fusion.rule == "weighted":
+        parts[NETWORK] = replace(spec, expert=None)
+    members = {name: Engine(model.under(rules), routing) for name, rules in parts.items()}
     for first in progress(range(0, len(grouped(clips, "speaker")), _TRIALS_AT_ONCE), "scoring"):
         batch = list(islice(trials, _TRIALS_AT_ONCE))
         wide = [trial.samples for trial in batch]
@@ -120,8 +104,8 @@ def play(
             audio = [apply(first + i, samples, wide[i - 1]) for i, samples in enumerate(wide)]
             for outcome, events in zip(found, listen(engine, audio, rate), strict=True):
                 outcome.variants[name] = _last(events).route
-        for name, alone in members.items():
-            for outcome, events in zip(found, listen(alone, calls), strict=True):
+        for name, member in members.items():
+            for outcome, events in zip(found, listen(member, calls), strict=True):
                 outcome.members[name] = _last(events).route
         _time_takeovers(engine, found, calls)
         outcomes += found

@@ -98,13 +98,18 @@ def trace(
 
 
 def export(served: Served) -> bytes:
-    by_block = {name: {0: "streams", 1: "blocks"} for name in ("speech", *MEMBERS)}
+    return export_network(served, served.new_state(2), MEMBERS)
+
+
+def export_network(module: nn.Module, two_states: Tensor, members: tuple[str, ...]) -> bytes:
+    """Any module with the engine's interface."""
+    by_block = {name: {0: "streams", 1: "blocks"} for name in ("speech", *members)}
     by_stream = {name: {0: "streams"} for name in ("state", "next_state")}
     return trace(
-        served,
-        (torch.zeros(2, 2 * BLOCK_FRAMES, COLUMNS), served.new_state(2)),
+        module,
+        (torch.zeros(2, 2 * BLOCK_FRAMES, COLUMNS), two_states),
         ["frames", "state"],
-        ["speech", "next_state", *MEMBERS],
+        ["speech", "next_state", *members],
         {"frames": {0: "streams", 1: "frames"}} | by_block | by_stream,
         fold_constants=False,  # So the weights keep their names, for `restore`.
     )

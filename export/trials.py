@@ -23,15 +23,21 @@ class Trial:
     samples: np.ndarray  # At WIDE_RATE.
 
 
+def joined(clips: Sequence[Clip], seconds: float) -> np.ndarray:
+    """At WIDE_RATE, and cut to `seconds`."""
+    parts, left = [], round(seconds * WIDE_RATE)
+    for clip in clips:
+        if left > 0:
+            parts.append(read_audio(clip.path, WIDE_RATE, seconds + 1)[:left])
+            left -= len(parts[-1])
+    return np.concatenate(parts)
+
+
 def make_trials(clips: Sequence[Clip]) -> Iterator[Trial]:
     """Each speaker's clips, joined in manifest order and cut to 20 s. The accents come mixed."""
     speakers = grouped(clips, "speaker")
     for name in shuffled_speakers(clips):
-        samples = np.zeros(0, np.float32)
-        for clip in speakers[name]:
-            if len(samples) < _MAX_S * WIDE_RATE:
-                samples = np.concatenate([samples, read_audio(clip.path, WIDE_RATE, _MAX_S + 1)])
-        yield Trial(speakers[name][0], samples[: _MAX_S * WIDE_RATE])
+        yield Trial(speakers[name][0], joined(speakers[name], _MAX_S))
 
 
 def telephone(samples: np.ndarray) -> np.ndarray:

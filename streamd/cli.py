@@ -10,6 +10,7 @@ from .commands.classify import classify
 from .commands.demo import demo
 from .commands.devices import devices
 from .commands.evaluate import evaluate
+from .commands.explain import explain
 from .commands.features import features
 from .commands.route import route
 from .commands.run import run
@@ -28,7 +29,7 @@ class _OneLine(logging.Formatter):
 
 
 @click.group(
-    commands=[run, route, demo, watch, send, classify, features, devices, train, evaluate],
+    commands=[run, route, demo, watch, send, classify, explain, features, devices, train, evaluate],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="accent-streamd")

@@ -1,12 +1,13 @@
 """From one stream's evidence, block by block, to its rolling posterior and its decision."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .events import Decision, End, Event, Posterior, State
 from .features.layout import FRAME_RATE
+from .fusion import Evidence, new_evidence
 from .inference.spec import Expert, Spec
 from .routing import Routing
 
@@ -18,8 +19,7 @@ _PAUSE_FRAMES = 40
 class _Speaker:
     """All that is known of whoever is talking."""
 
-    evidence: list[float]  # The fading sum of logits, times seconds.
-    weight_s: float = 0  # The fading sum of seconds.
+    evidence: Evidence
     speech_frames: int = 0
     window: list[Any] = field(default_factory=list)  # The latest speech, for the expert.
     firmness: float = 0  # The probability of the standing decision.
@@ -34,6 +34,7 @@ class Decider:
     """After `new_speaker_after_s` without speech, if given, the speaker is forgotten.
 
     If the model has an expert, `consult` gives its logits for the `audio` of some blocks.
+    The first block is at `start_s` in the stream's audio.
     """
 
     def __init__(
@@ -42,22 +43,27 @@ class Decider:
         spec: Spec,
         new_speaker_after_s: float | None = None,
         routing: Routing | None = None,
-        consult: Callable[[list[Any]], Iterable[float]] | None = None,
+        consult: Callable[[list[Any]], Any] | None = None,
+        start_s: float = 0,
     ) -> None:
-        self._consult = consult
+        self._consult, self._start_s = consult, start_s
         self._stream, self._spec, self._routing = stream, spec, routing or Routing(spec.labels)
         self._patience_frames = (new_speaker_after_s or math.inf) * FRAME_RATE
         self._block_frames = spec.features.block_frames
         self._block_s = self._block_frames / FRAME_RATE
-        self._fade = math.exp(-self._block_s / spec.fusion.fade_s)
-        self._speaker = _Speaker([0.0] * len(spec.labels))
+        self._speaker = _Speaker(new_evidence(spec))
         self.muted = False
         self._heard_frames = 0
         self._absent_frames = 0  # Quiet ones, less those that were muted.
         self._quiet_frames = math.inf
 
+    @property
+    def quiet_s(self) -> float:
+        """Since the last speech."""
+        return self._quiet_frames / FRAME_RATE
+
     def hear(
-        self, speech: float, logits: Sequence[float], audio: Any = None, limit_s: float = math.inf
+        self, speech: float, logits: Sequence[Any], audio: Any = None, limit_s: float = math.inf
     ) -> list[Event]:
         """Take the next block. `limit_s` is where the audio ends, if the block runs past that."""
         thresholds, speaker, routing = self._spec.thresholds, self._speaker, self._routing
@@ -75,8 +81,8 @@ class Decider:
         speaker.speech_frames += self._block_frames
         if speaker.since_s is None:
             start = self._heard_frames - self._block_frames - self._spec.network.delay_frames
-            speaker.since_s = max(start, 0) / FRAME_RATE
-        self._add(speech * self._block_s, logits, self._fade)
+            speaker.since_s = self._start_s + max(start, 0) / FRAME_RATE
+        speaker.evidence.add_block(speech * self._block_s, logits)
         if self._spec.expert:
             self._add_expert(self._spec.expert, audio)
         posterior = speaker.posterior = self._posterior()
@@ -94,19 +100,11 @@ class Decider:
 
     def forget(self, audio_s: float) -> list[Event]:
         """Start on a new speaker. A standing decision lapses."""
-        standing, self._speaker = self._speaker.accent, _Speaker([0.0] * len(self._spec.labels))
+        standing, self._speaker = self._speaker.accent, _Speaker(new_evidence(self._spec))
         return [Decision(*self._header(audio_s), None, None)] if standing else []
 
     def end(self, audio_s: float, reason: str) -> End:
         return End(*self._header(audio_s), reason, self._speaker.posterior, self._speaker.routes)
-
-    def _add(self, seconds: float, logits: Iterable[float], fade: float = 1) -> None:
-        speaker, fusion = self._speaker, self._spec.fusion
-        speaker.weight_s = speaker.weight_s * fade + seconds
-        speaker.evidence = [
-            old * fade + (new + bias) * seconds
-            for old, new, bias in zip(speaker.evidence, logits, fusion.bias, strict=True)
-        ]
 
     def _add_expert(self, expert: Expert, audio: Any) -> None:
         speaker = self._speaker
@@ -114,14 +112,12 @@ class Decider:
         blocks = speaker.speech_frames // self._block_frames
         resting = blocks > expert.window_blocks and speaker.firmness > expert.rest_above
         if self._consult and (due := expert.due_blocks(blocks)) and not resting:
-            logits = [expert.weight * float(logit) for logit in self._consult(speaker.window)]
-            self._add(expert.worth * due * self._block_s, logits)
+            speaker.evidence.add_window(due * self._block_s, self._consult(speaker.window))
 
     def _posterior(self) -> dict[str, float]:
-        speaker, routing = self._speaker, self._routing
-        weight_s = speaker.weight_s + self._spec.fusion.doubt_s
+        evidence, routing = self._speaker.evidence.scores(), self._routing
         scores = [
-            speaker.evidence[i] / weight_s + log_prior
+            evidence[i] + log_prior
             for i, log_prior in zip(routing.indices, routing.log_priors, strict=True)
         ]
         top = max(scores)
@@ -148,4 +144,5 @@ class Decider:
             "unknown" if speech_s >= self._spec.thresholds.unknown_after_s else "listening"
         )
         state: State = "decided" if accent else undecided
+        audio_s += self._start_s
         return self._stream, audio_s, speech_s, self._spec.name, accent, self._speaker.route, state

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from export.calibrate import Heard, calibrate
+from export.calibrate import calibrate
 from export.folder import uncalibrated
+from export.hearing import Heard
 
 SPEC = uncalibrated("m", ("a", "b"), "")
 
@@ -15,8 +16,8 @@ def heard(speakers, separation, gains, expert_gain=0.0):
     found = []
     for i in range(speakers):
         log_odds = 2 * separation * (torch.randn(()) + separation * (-1) ** i)
-        logits = torch.stack([log_odds * torch.tensor(gains), torch.zeros(2)])
-        windows = torch.tensor([log_odds * expert_gain, 0]).expand(20, 2)
+        logits = torch.stack([log_odds * torch.tensor(gains), torch.zeros(2)], 1)
+        windows = torch.tensor([log_odds * expert_gain, 0]).expand(20, 1, 2)
         found.append(Heard(str(i), i % 2, torch.ones(20), logits.expand(20, 2, 2), windows))
     return found
 

@@ -77,7 +77,7 @@ def windows_heard(*stretches, new_speaker_after_s=None):
 
     def consult(window):
         heard.append((window[0], window[-1], len(window)))
-        return blocks[window[-1]][1]
+        return np.array([blocks[window[-1]][1]])
 
     spec = replace(SPEC, fusion=fusion, expert=Expert("e.onnx", 10, 15, 1, 1, rest_above=0.9))
     decider = Decider("s", spec, new_speaker_after_s, consult=consult)

@@ -1,4 +1,4 @@
-"""Reaching `export/`, which only `train` and `evaluate` need."""
+"""Reaching the modules that need an optional extra."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -7,12 +7,16 @@ from types import ModuleType
 from ..errors import StreamdError
 
 
+def import_with(extra: str, module: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise StreamdError(
+            f'this command needs the "{extra}" extra, which installs {error.name}'
+        ) from error
+
+
 def import_export(module: str) -> ModuleType:
     # A wheel holds it inside the package; a checkout holds it beside.
     package = "streamd.export" if find_spec("streamd.export") else "export"
-    try:
-        return import_module(f"{package}.{module}")
-    except ModuleNotFoundError as error:
-        raise StreamdError(
-            f'this command needs the "train" extra, which installs {error.name}'
-        ) from error
+    return import_with("train", f"{package}.{module}")

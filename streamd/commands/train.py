@@ -9,23 +9,53 @@ from click.core import ParameterSource
 from .extra import import_export
 from .options import PATH, sounds
 
-_RECIPES = {"adapt": ("base",), "distil": ("encoders", "expert", "steps", "licences")}
+_OWN = "adapt", "distil"
+_NETWORKS, _ENSEMBLES = ("mfcc-rnn", "formant-rnn", "spec-cnn"), ("voting", "templates")
+_RECIPES = *_OWN, *_NETWORKS, "svm", *_ENSEMBLES
+_RECIPES_OF_OPTIONS = {
+    "base": ("adapt",),
+    **dict.fromkeys(("encoders", "expert", "steps", "expert_steps"), ("distil",)),
+    "licences": _RECIPES[1:],
+    "epochs": _NETWORKS,
+    "groups": ("svm", *_ENSEMBLES),
+    "fusion": _OWN,
+}
+_GROUPS = "f0", "f1", "energy", "mfcc"
 
 
 def _recipe(context: click.Context, asked: str | None) -> str:
-    """The recipe that was asked for, or else the one that the options belong to."""
-    needed = {
-        recipe: option.opts[0]
-        for recipe, names in _RECIPES.items()
+    """The recipe that was asked for, or else the first that the options belong to."""
+    allowed = {
+        option.opts[0]: _RECIPES_OF_OPTIONS[option.name]
         for option in context.command.params
-        if option.name in names
+        if option.name in _RECIPES_OF_OPTIONS
         and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE
     }
-    recipe = asked or next(iter(needed), "adapt")
-    for other, flag in needed.items():
-        if other != recipe:
-            raise click.UsageError(f"{flag} belongs to the {other} recipe, not to {recipe}")
+    fitting = (name for name in _OWN if all(name in own for own in allowed.values()))
+    recipe = asked or next(fitting, "adapt")
+    for flag, own in allowed.items():
+        if recipe not in own:
+            raise click.UsageError(
+                f"{flag} belongs to {', '.join(own)}, and the recipe is {recipe}"
+            )
     return recipe
+
+
+def job_of(context: click.Context) -> Any:
+    """The `Job` that the parsed options ask for."""
+    options = dict(context.params)
+    recipe = options["recipe"] = _recipe(context, options["recipe"])
+    if recipe in _ENSEMBLES:
+        options["fusion"] = recipe
+    if (outputs := options.pop("outputs")) and options["fusion"] == "weighted":
+        raise click.UsageError("--outputs belongs to fusion by voting or templates")
+    options["crisp"] = outputs == "crisp" if outputs else recipe in _ENSEMBLES
+    if options["expert_steps"] is None:
+        options["expert_steps"] = options["steps"] // 4
+    options["groups"] = tuple(group for group in _GROUPS if group in options["groups"])
+    options["encoders"] = dict(map(_encoder, options["encoders"]))
+    options["name"] = (options["name"] or options["out"].resolve().name or "model")[:128]
+    return import_export("job").Job(**options)
 
 
 def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
@@ -41,7 +71,7 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
 @click.option("--accent", "accents", multiple=True, metavar="LABEL", help="Keep only these.")
 @click.option(
     "--recipe",
-    type=click.Choice(list(_RECIPES)),
+    type=click.Choice(_RECIPES),
     help="adapt takes minutes; distil, hours.  [default: adapt, unless an option needs distil]",
 )
 @click.option("--base", default="default", metavar="NAME_OR_DIR", help="The model to adapt.")
@@ -61,11 +91,34 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
 )
 @click.option("--steps", type=click.IntRange(1), default=20000, help="Of distilling.")
 @click.option(
+    "--expert-steps", type=click.IntRange(0), help="Of tuning it.  [default: a quarter of --steps]"
+)
+@click.option("--epochs", type=click.IntRange(1), default=10, help="Of the studies' networks.")
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    type=click.Choice(_GROUPS),
+    default=_GROUPS,
+    help="Statistics for the SVMs.",
+)
+@click.option(
+    "--fusion",
+    type=click.Choice(["weighted", *_ENSEMBLES]),
+    default="weighted",
+    help="How to fuse the members of adapt and distil.",
+)
+@click.option(
+    "--outputs",
+    type=click.Choice(["crisp", "soft"]),
+    help="What members give to voting or templates.  [default: crisp of SVMs, else soft]",
+)
+@click.option(
     "--licence",
     "licences",
     multiple=True,
     metavar="NAME",
-    help="Distil from data under these licences alone.",
+    help="Train on data under these licences alone.",
 )
 @click.option(
     "--train-only", multiple=True, metavar="CORPUS", help="Hold out none of its speakers."
@@ -74,14 +127,11 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
 @click.option("--about", type=PATH, metavar="FILE.md", help="Text to add to the card.")
 @click.option("--work", type=PATH, metavar="DIR", help="Keep the stages and checkpoints here.")
 @click.pass_context
-def train(context: click.Context, **options: Any) -> None:
+def train(context: click.Context, **_options: Any) -> None:
     """Train a model on your own accents.
 
     MANIFEST is a CSV of path, accent and speaker, a Common Voice TSV, or a folder per accent.
     Run the same command again to go on after a kill.
     """
-    options["recipe"] = _recipe(context, options["recipe"])
-    options["encoders"] = dict(map(_encoder, options["encoders"]))
-    options["name"] = (options["name"] or options["out"].resolve().name or "model")[:128]
-    module = import_export("train")
-    module.train(module.Job(**options))
+    job = job_of(context)
+    import_export("train").train(job)

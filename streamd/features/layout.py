@@ -18,4 +18,5 @@ VOICING = 3  # The strongest correlation, 0 to 1, where the pitch tracker is loo
 F1_HZ = 4  # F2 and F3 follow.
 MFCC = 7
 LOG_MEL = MFCC + MFCCS
+ZERO_CROSSINGS = LOG_MEL + MEL_BANDS  # In the window.
 COLUMNS = 64  # Padded to whole vectors.

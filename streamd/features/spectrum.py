@@ -1,11 +1,11 @@
-"""Energy, power spectrum, log-mel and MFCCs, with librosa's conventions."""
+"""Energy, zero crossings, power spectrum, log-mel and MFCCs, with librosa's conventions."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .lanes import Lanes, decibels, dot, full, kernel, load, scratch, store
-from .layout import BEFORE_S, ENERGY_DB, LOG_MEL, MEL_BANDS, MFCC, MFCCS, WINDOW_S
+from .lanes import Lanes, decibels, dot, full, if_above, kernel, load, scratch, store
+from .layout import BEFORE_S, ENERGY_DB, LOG_MEL, MEL_BANDS, MFCC, MFCCS, WINDOW_S, ZERO_CROSSINGS
 
 
 class Spectrum(NamedTuple):
@@ -94,14 +94,18 @@ def analyse(s: Spectrum, samples: np.ndarray, columns: np.ndarray) -> None:
     """
     half = len(s.real)
     energy, weight = full(0), np.float32(0)
+    crossings, before = full(0), full(0)
     for i in range(half):
         even = load(samples, 2 * i) * s.window[2 * i]
         odd = load(samples, 2 * i + 1) * s.window[2 * i + 1]
         energy += even * even + odd * odd
+        crossings += if_above(0, before * even, 1, 0) + if_above(0, even * odd, 1, 0)
+        before = odd
         weight += s.window[2 * i] ** 2 + s.window[2 * i + 1] ** 2
         store(s.real, s.reverse[i], even)
         store(s.imaginary, s.reverse[i], odd)
     store(columns, ENERGY_DB, decibels(energy / weight))
+    store(columns, ZERO_CROSSINGS, crossings)
 
     _fft(s)
     for k in range(half // 2 + 1):

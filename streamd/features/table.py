@@ -20,6 +20,11 @@ _COLUMNS = {
 NAMES = ("time_s", *_COLUMNS)
 
 
+def named(frames: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of the kernels' [frames, COLUMNS], all but the time."""
+    return {name: frames[:, i] for name, i in _COLUMNS.items()}
+
+
 def tables(blocks: Iterable[ArrayLike], rate: float) -> Iterator[dict[str, np.ndarray]]:
     """The columns for each of a recording's `blocks` in turn, and then for its last frames."""
     analyser = Analyser(_RATE)
@@ -28,7 +33,7 @@ def tables(blocks: Iterable[ArrayLike], rate: float) -> Iterator[dict[str, np.nd
     def ready() -> dict[str, np.ndarray]:
         time_s = (backlog.taken_frames + np.arange(backlog.ready_frames)) / FRAME_RATE
         frames = analyser(backlog.take(len(time_s))[None], states)[0]
-        return {"time_s": time_s} | {name: frames[:, i] for name, i in _COLUMNS.items()}
+        return {"time_s": time_s} | named(frames)
 
     for block in blocks:
         backlog.push(to_mono(block))
@@ -37,7 +42,11 @@ def tables(blocks: Iterable[ArrayLike], rate: float) -> Iterator[dict[str, np.nd
     yield ready()
 
 
+def joined(parts: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    parts = list(parts)
+    return {name: np.concatenate([part[name] for part in parts]) for name in NAMES}
+
+
 def extract(samples: ArrayLike, rate: float) -> dict[str, np.ndarray]:
     """Features of `samples`, [n] or [n, channels], as the columns of `streamd features`."""
-    parts = list(tables([samples], rate))
-    return {name: np.concatenate([part[name] for part in parts]) for name in NAMES}
+    return joined(tables([samples], rate))

@@ -1,5 +1,6 @@
 """A model folder, loaded: immutable, and shared by every stream."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,11 +11,14 @@ import onnxruntime
 
 from ..errors import StreamdError
 from ..features.layout import COLUMNS, FRAME_RATE
+from ..features.table import named
+from ..features.utterance import statistics
 from .spec import FORMAT_VERSION, Spec
 
 _SHIPPED = "default", "light"
 _PACKAGE = Path(__file__).parents[1]
 _FATAL_ONLY = 4
+_EXPERT_INPUTS = ["samples"], ["frames"], ["statistics"]
 
 
 class _Versioned(msgspec.Struct):
@@ -56,8 +60,21 @@ def _check(outputs: Sequence[np.ndarray], shapes: list[tuple[int, ...]], labels:
         raise ValueError("its outputs are not finite")
 
 
+def expert_input(kind: str, blocks: Sequence[bytes]) -> np.ndarray:
+    """An expert's input of that name, from blocks of float32 samples or else frames."""
+    values = np.frombuffer(b"".join(blocks), np.float32)
+    if kind == "samples":
+        return values
+    frames = values.reshape(-1, COLUMNS)
+    if kind == "frames":
+        return frames
+    return np.array(list(statistics(named(frames)).values()), np.float32)
+
+
 class Model:
     """`name` is that of a shipped model, or a folder. The model is warm once this returns."""
+
+    expert_input = "samples"
 
     def __init__(self, name: str | os.PathLike[str]) -> None:
         try:
@@ -87,23 +104,40 @@ class Model:
             raise ValueError(f"its inputs are {list(shapes)}, not frames and state")
         self._state_size, labels = shapes["state"][1], len(spec.labels)
         frames = np.zeros((1, spec.features.block_frames, COLUMNS), np.float32)
-        outputs = self.run(frames, self.new_states(1))
-        _check(outputs, [(1, 1), (1, 1, labels), (1, self._state_size)], labels)
+        outputs = session.run(self._outputs, {"frames": frames, "state": self.new_states(1)})
+        expected = [(1, 1), (1, self._state_size), *[(1, 1, labels)] * len(spec.members)]
+        _check(outputs, expected, labels)
 
     def _take_expert(self, session: onnxruntime.InferenceSession) -> None:
-        self._expert, labels = session, len(self.spec.labels)
-        _check([self.consult(self.silent_window())], [(labels,)], labels)
+        spec, self._expert = self.spec, session
+        if (inputs := [port.name for port in session.get_inputs()]) not in _EXPERT_INPUTS:
+            raise ValueError(f"its inputs are {inputs}, not samples, frames or statistics alone")
+        (self.expert_input,), labels = inputs, len(spec.labels)
+        self._expert_outputs = [member.output for member in spec.all_members[len(spec.members) :]]
+        outputs = self.consult(self.silent_window())
+        _check(list(outputs), [(labels,)] * len(outputs), labels)
+
+    def under(self, spec: Spec) -> "Model":
+        """The same networks, with other weights or rules."""
+        changed = copy.copy(self)
+        changed.spec = spec
+        return changed
+
+    @property
+    def expert_frame_bytes(self) -> int:
+        """What the expert takes of each frame: its samples, or else its columns."""
+        hop_samples = self.spec.features.rate // FRAME_RATE
+        return 4 * (hop_samples if self.expert_input == "samples" else COLUMNS)
 
     def silent_window(self) -> list[bytes]:
         """A whole window for the expert, if there is one."""
-        features, expert = self.spec.features, self.spec.expert
-        block = np.zeros(features.block_frames * features.rate // FRAME_RATE, np.float32)
-        return [block.tobytes()] * (expert.window_blocks if expert else 0)
+        block, expert = self.spec.features.block_frames * self.expert_frame_bytes, self.spec.expert
+        return [bytes(block)] * (expert.window_blocks if expert else 0)
 
     def consult(self, blocks: Sequence[bytes]) -> np.ndarray:
-        """The expert's logits for these blocks of float32 samples."""
-        samples = np.frombuffer(b"".join(blocks), np.float32)
-        return self._expert.run(["logits"], {"samples": samples})[0]
+        """The expert's logits [members, labels] for these blocks."""
+        given = {self.expert_input: expert_input(self.expert_input, blocks)}
+        return np.array(self._expert.run(self._expert_outputs, given))
 
     def new_states(self, streams: int) -> np.ndarray:
         return np.zeros((streams, self._state_size), np.float32)
@@ -111,10 +145,12 @@ class Model:
     def run(
         self, frames: np.ndarray, states: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """From whole blocks of frames: speech probabilities [streams, blocks], the members' fused
-        logits [streams, blocks, labels], and the next states."""
-        speech, states, *logits = self._network.run(
+        """From whole blocks of frames: speech probabilities [streams, blocks], logits
+        [streams, blocks, members, labels], and the next states."""
+        speech, states, *members = self._network.run(
             self._outputs, {"frames": frames, "state": states}
         )
-        weighted = [m.weight * part for m, part in zip(self.spec.members, logits, strict=True)]
-        return speech, sum(weighted[1:], weighted[0]), states
+        logits = np.empty((*speech.shape, len(members), len(self.spec.labels)), np.float32)
+        for i, member in enumerate(members):
+            logits[:, :, i] = member
+        return speech, logits, states

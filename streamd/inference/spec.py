@@ -5,6 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 FORMAT_VERSION = 1
+_MAX_MEMBERS = 64
+
+Rule = Literal["weighted", "voting", "templates"]
 
 _Name = Annotated[str, Meta(min_length=1, max_length=128)]
 _Probability = Annotated[float, Meta(gt=0, le=1)]
@@ -14,7 +17,7 @@ _File = Annotated[str, Meta(pattern=r"^[^/\\\x00]+$")]
 _Count = Annotated[int, Meta(ge=1, le=100)]
 
 
-class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+class _Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
@@ -34,7 +37,7 @@ class Member(_Section, frozen=True):
 
 
 class Expert(_Section, frozen=True):
-    """A heavy member that hears the samples of a speaker's speech, a window at a time."""
+    """A heavy member that hears a speaker's speech, a window at a time."""
 
     file: _File
     first_blocks: _Count
@@ -42,6 +45,9 @@ class Expert(_Section, frozen=True):
     weight: _Logit
     worth: Annotated[float, Meta(gt=0, le=1000)]  # Of a second of a window, in the network's.
     rest_above: _Probability
+    members: Annotated[tuple[Member, ...], Meta(min_length=1, max_length=_MAX_MEMBERS)] = (
+        Member("logits", 1.0),
+    )
 
     def due_blocks(self, speech_blocks: int) -> int:
         """How many of the latest blocks it hears once a speaker has said this many."""
@@ -53,6 +59,11 @@ class Fusion(_Section, frozen=True):
     bias: tuple[_Logit, ...]  # One per label.
     doubt_s: _Seconds  # Evidence is averaged with this much speech that favours no label.
     fade_s: Annotated[float, Meta(gt=0, le=3600)]  # Speech after which evidence is worth 1/e.
+    rule: Rule = "weighted"
+    # These are for the other two rules.
+    crisp: bool = False
+    sharpness: _Logit = 1.0
+    templates: tuple[tuple[tuple[_Logit, ...], ...], ...] = ()  # [labels, members, labels]
 
 
 class Thresholds(_Section, frozen=True):
@@ -68,13 +79,13 @@ class Thresholds(_Section, frozen=True):
             raise ValueError("`keep` is above `decide`")
 
 
-class Spec(_Section, frozen=True, omit_defaults=True):
+class Spec(_Section, frozen=True):
     format_version: int
     name: _Name
     labels: Annotated[tuple[_Name, ...], Meta(min_length=2)]
     features: Features
     network: NetworkFile
-    members: Annotated[tuple[Member, ...], Meta(min_length=1)]
+    members: Annotated[tuple[Member, ...], Meta(max_length=_MAX_MEMBERS)]
     fusion: Fusion
     thresholds: Thresholds
     licence: str
@@ -84,7 +95,17 @@ class Spec(_Section, frozen=True, omit_defaults=True):
     def files(self) -> list[str]:
         return [part.file for part in (self.network, self.expert) if part]
 
+    @property
+    def all_members(self) -> tuple[Member, ...]:
+        return self.members + (self.expert.members if self.expert else ())
+
     def __post_init__(self) -> None:
+        if not self.all_members:
+            raise ValueError("it has no `members` and no `expert`")
+        shapes = [[len(row) for row in template] for template in self.fusion.templates]
+        shape = [len(self.labels)] * len(self.all_members)
+        if self.fusion.rule == "templates" and shapes != [shape] * len(self.labels):
+            raise ValueError("`templates` needs, for each label, a row of labels for each member")
         if len(set(self.labels)) != len(self.labels):
             raise ValueError("a label is repeated")
         if len(self.fusion.bias) != len(self.labels):

@@ -1,0 +1,132 @@
+"""The recipes: from a job's clips to ONNX files and their calibrated rules."""
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from streamd.errors import StreamdError
+from streamd.features.analyser import Analyser
+from streamd.inference.model import Model
+from streamd.inference.spec import Spec
+
+from . import adapt, expert, selection, to_onnx
+from .audio import RATE, read_audio
+from .batches import Batches, Material
+from .calibrate import calibrate
+from .data import Data
+from .distil import distil
+from .expert_head import Examples
+from .folder import WINDOW_SAMPLES, opened, uncalibrated
+from .hearing import Heard, hear
+from .int8 import quantise
+from .job import Job
+from .manifest import Clip
+from .network import Network
+from .stages import Stages, describe
+from .studies import recipes as studies
+from .studies.gate import train_gate
+from .tape import record
+from .teacher import teach
+from .trials import make_trials, telephone
+from .tune import tune
+
+_SCALING_ROWS = 128  # The augmented stretches that set the 8-bit scales.
+
+
+class Trained(NamedTuple):
+    spec: Spec
+    network: bytes
+    expert: bytes  # Empty without one.
+    heard: list[Heard]  # Of held-out speakers.
+
+
+def _licence(job: Job, data: Data, base: Model | None) -> str:
+    clips = data.fitted + data.noises + data.rooms
+    names = sorted({selection.licence_name(clip.licence) or "unstated terms" for clip in clips})
+    terms = f"Trained on data under {', '.join(names)}."
+    if any("NC" in name.split("-") for name in names):
+        terms = f"Non-commercial. {terms}"
+    if job.expert:
+        terms += f' Its expert is cut from "{job.expert[0]}", whose licence holds too.'
+    return f'{terms} Adapted from "{base.spec.name}": {base.spec.licence}' if base else terms
+
+
+def _material(
+    clips: list[Clip], limits_s: dict[str, float], data: Data, stages: Stages
+) -> tuple[Material, Stages]:
+    stages = stages.given(describe(clips), limits_s)
+    tape = record(clips, data.labels, stages, limits_s)
+    noises, rooms = ([read_audio(c.path) for c in part] for part in (data.noises, data.rooms))
+    return Material(tape, noises, rooms), stages
+
+
+def _export(network: Network, clips: list[Clip]) -> bytes:
+    served = to_onnx.Served(network)
+    exported = to_onnx.export(served)
+    calls = [np.resize(telephone(t.samples), 10 * RATE) for t in islice(make_trials(clips), 8)]
+    to_onnx.check(served, exported, Analyser(RATE).whole(np.array(calls)))
+    return exported
+
+
+def _validated(spec: Spec, network: bytes, heavy: bytes, data: Data) -> Trained:
+    heard = hear(opened(spec, network, heavy), make_trials(data.of("validation")))
+    return Trained(spec, network, heavy, heard)
+
+
+def _embedder(name: str, layers: tuple[int, ...]) -> expert.Embedder:
+    from .whisper import load  # Importing transformers is slow.
+
+    return expert.Embedder(*load(name, layers))
+
+
+def _distil(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
+    clips, sounds, heavy = data.of("train"), describe(data.noises + data.rooms), b""
+    embedder = job.expert and _embedder(*job.expert)
+    material, stages = _material(clips, {}, data, stages)
+    targets = teach(material.tape, job.encoders, stages)
+    checkpoint = stages.given(job.encoders, job.steps, sounds).path("student")
+    network = distil(material, targets, job.steps, checkpoint)
+    frames = Batches(material, _SCALING_ROWS, [0]).draw().frames
+    exported = _export(quantise(network, torch.from_numpy(frames)), data.fitted)
+    if embedder:
+        checkpoint = stages.given(job.encoders, job.expert, job.expert_steps, sounds).path("tuned")
+        tune(embedder, material, targets, job.expert_steps, checkpoint)
+        speech = np.resize(telephone(next(make_trials(clips)).samples), WINDOW_SAMPLES)
+        heavy = Examples(expert.export(embedder, speech), material, stages.given(sounds)).fitted()
+    return _validated(spec, exported, heavy, data)
+
+
+def _adapt(base: Model, data: Data, spec: Spec, stages: Stages) -> Trained:
+    exported = (base.folder / base.spec.network.file).read_bytes()
+    heavy = (base.folder / base.spec.expert.file).read_bytes() if base.spec.expert else b""
+    try:
+        network = to_onnx.restore(exported, len(base.spec.labels))
+    except ValueError as error:
+        raise StreamdError(f'cannot adapt model "{base.spec.name}": {error}') from error
+    material, stages = _material(data.fitted, adapt.enough_seconds(data.fitted), data, stages)
+    stages = stages.given(exported, describe(data.noises + data.rooms))
+    network, heavy, heard = adapt.adapt(network, heavy, material, data.fitted, spec, stages)
+    return Trained(spec, _export(network, data.fitted), heavy, heard)
+
+
+def _study(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
+    spec, clips = studies.specify(job, spec), data.fitted
+    limits_s = {accent: seconds / 3 for accent, seconds in adapt.enough_seconds(clips).items()}
+    material, stages = _material(clips, limits_s, data, stages)
+    stages = stages.given(spec.features.rate, describe(data.noises + data.rooms))
+    gate = train_gate(material, spec.features.rate, stages.path("gate"))
+    stages = stages.given([clip.split for clip in clips])
+    return _validated(spec, gate, studies.train_expert(job, spec, gate, clips, stages), data)
+
+
+def fit(job: Job, data: Data, base: Model | None, stages: Stages) -> Trained:
+    """`base` is the model to adapt, if that is the recipe."""
+    has_expert = bool(base.spec.expert if base else job.expert)
+    spec = uncalibrated(job.name, data.labels, _licence(job, data, base), has_expert)
+    if base:
+        trained = _adapt(base, data, spec, stages)
+    else:
+        trained = (_distil if job.recipe == "distil" else _study)(job, data, spec, stages)
+    return trained._replace(spec=calibrate(trained.spec, trained.heard, job.fusion, job.crisp))

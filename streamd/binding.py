@@ -8,14 +8,18 @@ import resource
 import socket
 import stat
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import zmq
 
 from . import wire
 from .errors import StreamdError
+from .zap import guard
 
-_LINGER_MS = 500
+if TYPE_CHECKING:
+    from .access import Door
+
+_LINGER_MS, _HANDSHAKE_MS = 500, 10_000
 _READABLE = int(zmq.POLLIN)
 # A peer that has vanished without closing is found in about a minute.
 _KEEP_ALIVE = {"idle": 30, "intvl": 10, "cnt": 3}
@@ -57,21 +61,32 @@ def _check_ipc_path(path: str) -> None:
             raise zmq.ZMQError(errno.EADDRINUSE)
 
 
-def bind_socket(kind: int, endpoint: str, action: str, **options: Any) -> zmq.Socket[bytes]:
-    """A ZeroMQ socket in a context of its own. Close it with `.context.destroy()`."""
+def bind_socket(
+    kind: int, endpoint: str, purpose: str, door: "Door | None", **options: Any
+) -> zmq.Socket[bytes]:
+    """A ZeroMQ socket in a context of its own. Close it with `unbind`."""
     bound: zmq.Socket[bytes] = zmq.Context().socket(kind)
     options |= {"linger": _LINGER_MS, "ipv6": "[" in endpoint, "backlog": 4096, "tcp_keepalive": 1}
     options |= {f"tcp_keepalive_{name}": value for name, value in _KEEP_ALIVE.items()}
     for name, value in options.items():
         setattr(bound, name, value)
+    bound.handshake_ivl = _HANDSHAKE_MS
+    if door:
+        guard(bound, door, purpose)
     try:
         if endpoint.startswith("ipc://"):
             _check_ipc_path(endpoint.removeprefix("ipc://"))
         bound.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
     except (zmq.ZMQError, OSError) as error:
-        bound.context.destroy()
-        raise wire.endpoint_error(action, endpoint, error) from error
+        unbind(bound)
+        raise wire.endpoint_error(f"{purpose} on", endpoint, error) from error
     return bound
+
+
+def unbind(bound: zmq.Socket[bytes]) -> None:
+    bound.disable_monitor()
+    bound.close()
+    bound.context.term()
 
 
 @contextlib.contextmanager

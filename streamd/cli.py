@@ -12,6 +12,8 @@ from .commands.devices import devices
 from .commands.evaluate import evaluate
 from .commands.explain import explain
 from .commands.features import features
+from .commands.health import health
+from .commands.keys import keys
 from .commands.route import route
 from .commands.run import run
 from .commands.send import send
@@ -20,16 +22,28 @@ from .commands.watch import watch
 from .errors import StreamdError, printable
 
 _INTERRUPTED = 130
+_PRIORITIES = {logging.INFO: "<6>", logging.WARNING: "<4>"}
 _log = logging.getLogger("streamd")
+
+
+def _is_journal() -> bool:
+    """Whether standard error is systemd's journal. A child with another inherits the variable."""
+    found = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}"
 
 
 class _OneLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return f"streamd: {printable(record.getMessage())}"
+        # The journal adds the name itself, and takes a priority.
+        prefix = _PRIORITIES.get(record.levelno, "<3>") if _is_journal() else "streamd: "
+        return prefix + printable(record.getMessage())
 
 
 @click.group(
-    commands=[run, route, demo, watch, send, classify, explain, features, devices, train, evaluate],
+    commands=[
+        *(run, route, demo, watch, send, health, keys, devices),
+        *(classify, explain, features, train, evaluate),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="accent-streamd")
@@ -45,6 +59,7 @@ def main() -> None:
     for log in _log, logging.getLogger("export"):
         log.addHandler(handler)
         log.setLevel(logging.INFO)
+        log.propagate = False
     try:
         status = _streamd(prog_name="streamd", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

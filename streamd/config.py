@@ -11,19 +11,33 @@ from .errors import StreamdError
 from .wire import DEFAULT_ENDPOINT
 
 MICROPHONE_NEW_SPEAKER_AFTER_S = 10.0
+CURVE = "key", "client_keys"
 
 
 class Settings(msgspec.Struct, frozen=True):
-    BOUND: ClassVar[tuple[str, ...]]  # The keys of addresses that it listens on.
+    # The keys of the addresses that it listens on, each with the keys that would guard it.
+    BOUND: ClassVar[dict[str, tuple[str, ...]]]
+    NEEDS: ClassVar[dict[str, str]] = {"client_keys": "key"}  # A key, and one that goes with it.
 
     trusted_network: bool = False
+    key: str | None = None
+    client_keys: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    max_connections: Annotated[int, msgspec.Meta(ge=1)] = 4096
 
 
 _Kind = TypeVar("_Kind", bound=Settings)
 
 
 class Config(Settings, frozen=True):
-    BOUND: ClassVar = "publish", "ingest", "audiosocket", "websocket"
+    BOUND: ClassVar = {
+        "publish": CURVE,
+        "ingest": CURVE,
+        "audiosocket": ("allow",),
+        "websocket": ("tls_cert", "token_file"),
+        "metrics": ("allow",),
+    }
+    NEEDS: ClassVar = Settings.NEEDS | {"key": "client_keys", "tls_key": "tls_cert"}
 
     input: str | None = None
     ingest: str | None = None
@@ -31,6 +45,10 @@ class Config(Settings, frozen=True):
     websocket: str | None = None
     publish: str = DEFAULT_ENDPOINT
     audio: str | None = None
+    metrics: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    token_file: str | None = None
     model: str = "default"
     accents: tuple[str, ...] = ()
     priors: dict[str, float] = {}
@@ -52,13 +70,20 @@ class Config(Settings, frozen=True):
     def source(self) -> str:
         return self.input or ("none" if self.has_network else "mic")
 
+    def check_reloadable(self, new: "Config") -> None:
+        fixed = *self.BOUND, "audio", "input", "rate", "encoding", "channels"
+        changed = [key for key in fixed if getattr(self, key) != getattr(new, key)]
+        if changed := changed + ["tls_cert"] * (bool(self.tls_cert) != bool(new.tls_cert)):
+            raise StreamdError(f"a change of {' and '.join(changed)} needs a restart")
+
 
 def _convert(values: dict[str, Any], origin: str, kind: type[_Kind]) -> _Kind:
     keys = kind.__struct_fields__
     for key, value in values.items():
         if key not in keys:
             raise StreamdError(f'{origin}: unknown key "{key}"; the keys are {", ".join(keys)}')
-        if isinstance(value, str) and (not value or "\0" in value):
+        texts = value if isinstance(value, list | tuple) else [value]
+        if value == "" or any(isinstance(text, str) and "\0" in text for text in texts):
             raise StreamdError(f'{origin}: "{key}" is empty, or holds a null character')
     try:
         return msgspec.convert(values, kind)
@@ -79,13 +104,19 @@ def load(path: str | None, flags: dict[str, Any], kind: type[_Kind]) -> _Kind:
             raise StreamdError(f"{origin}: it is not UTF-8 text") from error
         except tomllib.TOMLDecodeError as error:
             raise StreamdError(f"{origin}: it is not TOML: {error}") from error
+        except RecursionError as error:
+            raise StreamdError(f"{origin}: it is nested too deeply") from error
         _convert(values, origin, kind)
     given = {key: value for key, value in flags.items() if value not in (None, ())}
     config = _convert(values | given, "bad option", kind)
-    for key in kind.BOUND:
-        if (address := getattr(config, key)) and not (is_local(address) or config.trusted_network):
+    for key, other in kind.NEEDS.items():
+        if getattr(config, key) and not getattr(config, other):
+            raise StreamdError(f"{key} is set, and needs {other} too")
+    for key, guards in kind.BOUND.items():
+        address, guarded = getattr(config, key), all(getattr(config, own) for own in guards)
+        if address and not (is_local(address) or guarded or config.trusted_network):
             raise StreamdError(
-                f'{key} = "{address}" is open to other machines, and nothing is authenticated; '
-                "set trusted_network if a firewall keeps strangers out"
+                f'{key} = "{address}" is open to other machines; set {" and ".join(guards)}, '
+                "or trusted_network if a firewall keeps strangers out"
             )
     return config

@@ -60,6 +60,9 @@ class Engine:
     def __len__(self) -> int:
         return len(self._streams)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._streams
+
     def open(self, name: str, rate: float, new_speaker_after_s: float | None = None) -> None:
         if not 0 < len(name) <= MAX_ID_CHARACTERS or "/" in name or not name.isprintable():
             raise StreamdError(

@@ -1,8 +1,11 @@
 """Events onto a ZeroMQ socket, with standing decisions repeated to late subscribers."""
 
+import asyncio
+import re
 import time
 import uuid
 from collections import Counter
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,28 +13,32 @@ import msgspec
 import zmq
 
 from . import wire
-from .binding import bind_socket, has_message, privately
+from .access import Door
+from .binding import bind_socket, has_message, privately, unbind
 from .events import Decision, End, Event, Posterior
 
 _QUEUE_MESSAGES = 10_000  # Per subscriber. One that falls further behind loses the newer ones.
 _MAX_SUBSCRIPTION_BYTES = 4096
 _SUBSCRIPTIONS_PER_CALL = 100
+_PROBE = re.compile(rb"\x01(health/\w{1,64}/)")
 _MORE = int(zmq.SNDMORE)  # Arithmetic on the enums is slow.
 
 
 class Publisher:
-    def __init__(self, endpoint: str, private: bool = False) -> None:
+    def __init__(self, endpoint: str, door: Door | None, private: bool = False) -> None:
         with privately() if private else nullcontext():
             self._socket = bind_socket(
                 zmq.XPUB,
                 endpoint,
-                "publish on",
+                "publish",
+                door,
                 xpub_verbose=True,
                 sndhwm=_QUEUE_MESSAGES,
                 maxmsgsize=_MAX_SUBSCRIPTION_BYTES,
             )
         self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self.fileno = self._socket.fileno()
+        self.health: Callable[[], dict[str, Any]] | None = None  # Gives the answer to a probe.
         self._instance = uuid.uuid4().hex
         self._sent: Counter[str] = Counter()
         self._standing: dict[str, tuple[bytes, bytes]] = {}
@@ -69,16 +76,21 @@ class Publisher:
         ZeroMQ sends a repeat to earlier subscribers as well.
         """
         for _ in range(_SUBSCRIPTIONS_PER_CALL):
-            if not has_message(self._socket):
+            if self._socket.closed or not has_message(self._socket):
                 return
             request = self._socket.recv()
-            if request.startswith(b"\x01"):
+            if self.health and (probe := _PROBE.fullmatch(request)):
+                self._send(probe[1].decode(), self.health())
+                self.forget(probe[1].decode())
+            elif request.startswith(b"\x01"):
                 for message in self._standing.values():
                     if message[0].startswith(request[1:]):
                         self._socket.send_multipart(message)
+        # `fileno` will not signal those that are left.
+        asyncio.get_running_loop().call_soon(self.greet_subscribers)
 
     def close(self) -> None:
-        self._socket.context.destroy()
+        unbind(self._socket)
 
     def _send(self, topic: str, fields: dict[str, Any]) -> tuple[bytes, bytes]:
         seq = self._sent[topic]

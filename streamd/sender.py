@@ -34,9 +34,11 @@ def _messages(file: AudioFile, name: str) -> Iterator[bytes]:
 
 
 class _Sender:
-    def __init__(self, endpoint: str, fail: Callable[[object], None]) -> None:
+    def __init__(
+        self, endpoint: str, fail: Callable[[object], None], keys: dict[str, bytes]
+    ) -> None:
         self._endpoint, self._fail = endpoint, fail
-        self._socket = wire.connect(zmq.DEALER, endpoint, "send to", immediate=True)
+        self._socket = wire.connect(zmq.DEALER, endpoint, "send to", immediate=True, **keys)
         self._socket.sndtimeo = _PATIENCE_S * 1000
         self._names: Counter[str] = Counter()
         self.open: dict[str, tuple[str, Iterator[bytes]]] = {}  # Until the daemon ends them.
@@ -87,12 +89,17 @@ class _Sender:
 
 
 def send(
-    paths: Iterable[str], endpoint: str, at_once: int, paced: bool, fail: Callable[[object], None]
+    paths: Iterable[str],
+    endpoint: str,
+    at_once: int,
+    paced: bool,
+    fail: Callable[[object], None],
+    keys: dict[str, bytes],
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each file's path and `end` map, as it ends. `fail` is told of the others."""
     allow_many_files()
     waiting, due = iter(paths), time.monotonic()
-    with closing(_Sender(endpoint, fail)) as sender:
+    with closing(_Sender(endpoint, fail, keys)) as sender:
         while True:
             while len(sender.open) < at_once and (path := next(waiting, None)) is not None:
                 sender.start(path)

@@ -5,8 +5,9 @@ streams would alone. Everything here runs on the event loop.
 """
 
 import asyncio
-import logging
 import math
+import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +15,15 @@ from typing import Any
 import numpy as np
 
 from . import wire
-from .capacity import Capacity
+from .access import Door
+from .config import Config
 from .engine import Engine
+from .engines import Engines
 from .errors import StreamdError
-from .events import End, Event
+from .events import Decision, End, Event
 from .pcm import Format, PcmBuffer
 from .publisher import Publisher
+from .serving import Serving
 
 Tell = Callable[[Event, bytes], None]  # Given each of a stream's events, and its published map.
 
@@ -28,9 +32,7 @@ _TURN_AUDIO_S = 20.0  # What a turn hears of senders that are faster than real t
 _MIN_SHARE_S = 0.4
 _MAX_LAG_S = 0.2  # While turns end later than this, the daemon is full whatever its count.
 _MAX_GAP_PACKETS = 1_000_000  # So that wild numbers cannot overflow the published count.
-_COUNTERS = "refused", "bad_messages", "lost_packets", "repeated_packets", "vanished", "untold"
-
-_log = logging.getLogger(__name__)
+_COUNTERS = "refused", "lost_packets", "repeated_packets", "vanished", "untold"
 
 
 class Overloaded(StreamdError):
@@ -42,6 +44,7 @@ class Call:
     """A stream that comes over the network."""
 
     name: str
+    engine: Engine
     format: Format
     buffer: PcmBuffer
     share: float  # Of the capacity.
@@ -52,26 +55,31 @@ class Call:
 
 
 class Switchboard:
-    def __init__(
-        self,
-        engine: Engine,
-        publishers: Sequence[Publisher],
-        capacity: Capacity | None,
-        new_speaker_after_s: float | None,
-    ) -> None:
+    def __init__(self, serving: Serving, publishers: Sequence[Publisher], door: Door) -> None:
+        self.serving, self.engines, self.door = serving, Engines(serving.engine), door
         self.calls: dict[str, Call] = {}
-        self.counts = dict.fromkeys(_COUNTERS, 0)
+        self.counts, self.decisions = dict.fromkeys(_COUNTERS, 0), Counter[str]()
         self.used = 0.0  # The share of the capacity.
+        self.reserved: str | None = None  # An id that no call may take.
         self.before_turn: Callable[[], None] = lambda: None
         self.before_input_control: Callable[[], None] = lambda: None
-        self._engine, self._publishers, self._capacity = engine, publishers, capacity
-        self._new_speaker_after_s = new_speaker_after_s
+        self.observe_delay: Callable[[float], None] = lambda _: None
+        self._publishers, self._stopping = publishers, False
         self._loop = asyncio.get_running_loop()
         self._due: dict[Call, None] = {}
         self._waiting: list[asyncio.Future[None]] = []
         self._timer: asyncio.Handle | None = None
-        self._turn_at = self._last_turn_at = self._logged_at = -math.inf
+        self._turn_at = self._last_turn_at = self._due_since = -math.inf
         self._lag_s = 0.0
+
+    @property
+    def config(self) -> Config:
+        return self.serving.config
+
+    def serve(self, serving: Serving) -> None:
+        """New streams get this. Open calls keep what they began with."""
+        self.serving = serving
+        self.engines.renew(serving.engine)
 
     def open(
         self,
@@ -82,11 +90,14 @@ class Switchboard:
         owner: object = None,
     ) -> Call:
         """Raises Overloaded, after publishing the refusal, if there is no room."""
-        if not self._capacity:
+        if self._stopping or not self.serving.capacity:
             raise Overloaded(f'stream "{name}" is refused: the daemon is stopping')
-        self._engine.open(name, format.rate, self._new_speaker_after_s)
-        share = self._capacity.share(format, transport_cost)
-        call = self.calls[name] = Call(name, format, PcmBuffer(format), share, tell, owner)
+        if name == self.reserved:
+            raise StreamdError(f'stream "{name}" is the daemon\'s own')
+        engine = self.engines.of(name)
+        engine.open(name, format.rate, self.config.new_speaker_after_s)
+        share = self.serving.capacity.share(format, transport_cost)
+        call = self.calls[name] = Call(name, engine, format, PcmBuffer(format), share, tell, owner)
         lagging = self._lag_s > _MAX_LAG_S and self._loop.time() - self._last_turn_at < 1
         self.used += share
         if len(self.calls) > 1 and (self.used > 1 + 1e-6 or lagging):
@@ -113,6 +124,8 @@ class Switchboard:
         pending = call.buffer.pending
         pending += data
         if len(pending) >= call.wanted_bytes and call not in self._due:
+            if not self._due:
+                self._due_since = time.monotonic()
             self._due[call] = None
             self.wake()
 
@@ -145,8 +158,11 @@ class Switchboard:
 
     def hear(self, name: str, samples: np.ndarray) -> list[Event]:
         """For the daemon's own input, which is opened on the engine."""
-        self._engine.push(name, samples)
-        self.announce(events := self._engine.step())
+        started_at = time.monotonic()
+        self.engines.of(name).push(name, samples)
+        self.announce(events := self.engines.step())
+        if events:
+            self.observe_delay(time.monotonic() - started_at)
         return events
 
     def control(self, name: str, action: str, by: object) -> object | None:
@@ -161,12 +177,12 @@ class Switchboard:
         else:
             self.before_input_control()
         if action == "sync":
-            known = vars(self._engine.peek(name))
+            known = vars(self.engines.of(name).peek(name))
             return wire.notice("synced", **{k: v for k, v in known.items() if k != "reason"})
         if action == "reset":
-            self.announce(self._engine.reset(name))
+            self.announce(self.engines.of(name).reset(name))
         else:
-            self._engine.mute(name, action == "mute")
+            self.engines.of(name).mute(name, action == "mute")
         return None
 
     def close(self, call: Call, reason: str) -> None:
@@ -175,25 +191,26 @@ class Switchboard:
             self._due.pop(call, None)
             self.used -= call.share
             self.counts["vanished"] += reason in ("disconnected", "timeout")
-            self._engine.push(call.name, call.buffer.take())
-            self.announce(self._engine.close(call.name, reason))
+            self._push(call)
+            self.announce(call.engine.close(call.name, reason))
 
     def shut_down(self, reason: str) -> None:
         """End every call, and open no more."""
-        self._capacity = None
-        for call in list(self.calls.values()):
-            self.close(call, reason)
+        self._stopping = True
+        for call in self.calls.values():
+            self._push(call)
+        self.announce(self.engines.close_all(self.calls, reason))
 
     def complain(self, transport: str, error: Any) -> None:
-        """Count a bad message. At most one line a second is logged."""
-        self.counts["bad_messages"] += not isinstance(error, Overloaded)
-        if (now := self._loop.time()) >= self._logged_at + 1:
-            self._logged_at = now
-            _log.warning("%s: %.400s", transport, error)
+        self.door.complain(
+            transport, error, None if isinstance(error, Overloaded) else "bad_messages"
+        )
 
     def announce(self, events: list[Event]) -> None:
         payloads, *_ = (publisher.publish(events) for publisher in self._publishers)
         for event, payload in zip(events, payloads, strict=True):
+            if isinstance(event, Decision) and event.accent:
+                self.decisions[event.accent] += 1
             if call := self.calls.get(event.stream):
                 if isinstance(event, End):
                     del self.calls[event.stream]
@@ -201,7 +218,7 @@ class Switchboard:
                     call.tell(event, payload)
 
     def _turn(self) -> None:
-        if not self._capacity:
+        if self._stopping:
             return
         self._last_turn_at, due_at = self._loop.time(), self._turn_at
         self.before_turn()
@@ -209,11 +226,16 @@ class Switchboard:
         due, waiting = list(self._due), self._waiting
         self._due, self._waiting = {}, []
         for call in due:
-            self._engine.push(call.name, call.buffer.take())
-        self.announce(self._engine.step())
+            self._push(call)
+        self.announce(self.engines.step())
+        if due:
+            self.observe_delay(time.monotonic() - self._due_since)
         for call in due:
-            call.wanted_bytes = self._engine.missing_s(call.name) * call.buffer.bytes_per_s
+            call.wanted_bytes = call.engine.missing_s(call.name) * call.buffer.bytes_per_s
         for future in waiting:
             if not future.done():
                 future.set_result(None)
         self._lag_s += 0.1 * (self._loop.time() - due_at - self._lag_s)
+
+    def _push(self, call: Call) -> None:
+        call.engine.push(call.name, call.buffer.take())

@@ -13,7 +13,7 @@ class Tap(Publisher):
     def __init__(self, endpoint: str) -> None:
         if not endpoint.startswith("ipc://") or endpoint.startswith("ipc://@"):
             raise StreamdError(f'audio = "{endpoint}" could not be kept private; give ipc://PATH')
-        super().__init__(endpoint, private=True)
+        super().__init__(endpoint, None, private=True)
 
     def publish_audio(self, stream: str, rate: float, first_sample: int, mono: np.ndarray) -> None:
         pcm = np.rint(mono * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1).astype("<i2")

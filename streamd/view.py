@@ -71,6 +71,7 @@ class View:
             self._status = printable(
                 f"model {message['model']}, streams {message['streams']}, "
                 f"overruns {message['overruns']}, load {message['load']:.1%}"
+                + (f"; {message['input_error']}" if message.get("input_error") else "")
             )
         elif message and kind == "end":
             self._streams.pop(message["stream"], None)

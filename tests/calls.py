@@ -34,8 +34,10 @@ def packets(data, size):
 
 
 class Dealer:
-    def __init__(self, context, endpoint):
+    def __init__(self, context, endpoint, **socket_options):
         self.socket = context.socket(zmq.DEALER)
+        for name, value in socket_options.items():
+            setattr(self.socket, name, value)
         self.socket.rcvtimeo = self.socket.sndtimeo = PATIENCE_S * 1000
         self.socket.linger = 0
         self.socket.connect(endpoint)
@@ -61,14 +63,22 @@ def frame(kind, payload=b""):
     return struct.pack(">BH", kind, len(payload)) + payload
 
 
-def dial(address, call_id=None):
+def dial(address, call_id=None, source="127.0.0.1"):
     """An AudioSocket connection. With an id, that is sent."""
     host, port = address.split(":")
-    connection = socket.create_connection((host, int(port)), PATIENCE_S)
+    connection = socket.create_connection((host, int(port)), PATIENCE_S, (source, 0))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if call_id:
         connection.sendall(frame(0x01, uuid.UUID(call_id).bytes))
     return connection
+
+
+def is_closed(connection):
+    """Waits for the other end to close it, or to say something."""
+    try:
+        return not connection.recv(1)
+    except ConnectionResetError:
+        return True
 
 
 def twilio_start(call_id, tracks=("inbound",)):

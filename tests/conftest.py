@@ -6,7 +6,7 @@ import pytest
 import zmq
 from asr import Recorder, Router
 from calls import Dealer
-from support import DATA, Daemon, Listener, SoundServer
+from support import DATA, Daemon, Listener, SoundServer, write_toy_model
 
 import streamd
 
@@ -85,8 +85,8 @@ def dealer(context):
     """Connects a plain pyzmq sender."""
     dealers = []
 
-    def connect(endpoint):
-        dealers.append(Dealer(context, endpoint))
+    def connect(endpoint, **socket_options):
+        dealers.append(Dealer(context, endpoint, **socket_options))
         return dealers[-1]
 
     return connect
@@ -102,6 +102,11 @@ def listen(context):
         return listeners[-1]
 
     return connect
+
+
+@pytest.fixture
+def toy(tmp_path):
+    return write_toy_model(tmp_path / "toy")
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -110,6 +111,11 @@ class Daemon:
         self.process.stdin.write(data)
         self.process.stdin.close() if last else self.process.stdin.flush()
 
+    def reload(self):
+        """The line that it logs about it."""
+        self.process.send_signal(signal.SIGHUP)
+        return next(line for line in map(bytes.decode, self.process.stderr) if "reloaded" in line)
+
     def wait(self):
         """The exit status, and what was logged since `ready`."""
         return self.process.wait(PATIENCE_S), self.process.stderr.read().decode()
@@ -146,12 +152,16 @@ class Listener:
 
 
 class SoundServer:
-    """A private PulseAudio. What `play` plays is heard on ALSA's inputs "default" and "Kiosk"."""
+    """A private PulseAudio. What `play` plays is heard on ALSA's inputs."""
 
     def __init__(self, folder):
         (folder / "alsa.conf").write_text(
             'pcm.default { type pulse device "mic.monitor" }\n'
             'pcm.Kiosk { type pulse device "mic.monitor" }\n'
+            # This plugin takes exactly as many channels as it binds.
+            "pcm.Stereo { type multi\n"
+            '  slaves.a { pcm { type mmap_emul slave.pcm "Kiosk" } channels 2 }\n'
+            "  bindings [ { slave a channel 0 } { slave a channel 1 } ] }\n"
         )
         self.env = os.environ | {
             **dict.fromkeys(["HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"], str(folder)),
@@ -161,17 +171,38 @@ class SoundServer:
             "PULSE_SERVER": f"unix:{folder}/s",
             "ALSA_CONFIG_PATH": str(folder / "alsa.conf"),
         }
+        self._folder, self._players = folder, []
+        self.start()
+
+    def start(self):
         options = "-n --daemonize=no --exit-idle-time=-1 --use-pid-file=no --disable-shm=yes"
-        modules = [
-            "--load=module-null-sink sink_name=mic rate=16000 channels=1 format=s16le norewinds=1",
-            f"--load=module-native-protocol-unix socket={folder}/s auth-anonymous=1",
-        ]
-        self.process = self._start("pulseaudio", *options.split(), "--realtime=no", *modules)
-        self._players = []
-        wait_for((folder / "s").exists)
+        module = f"--load=module-native-protocol-unix socket={self._folder}/s auth-anonymous=1"
+        (self._folder / "s").unlink(missing_ok=True)
+        self.process = self._start("pulseaudio", *options.split(), "--realtime=no", module)
+        wait_for((self._folder / "s").exists)
+        self.plug()
+
+    def plug(self, rate=16000, channels=1):
+        sink = f"sink_name=mic rate={rate} channels={channels} format=s16le norewinds=1"
+        assert not self._start("pactl", "load-module", "module-null-sink", sink).wait()
+
+    def unplug(self):
+        assert not self._start("pactl", "unload-module", "module-null-sink").wait()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def _start(self, *command):
-        return subprocess.Popen(command, env=self.env, stderr=subprocess.DEVNULL)
+        return subprocess.Popen(
+            command, env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
 
     def play(self, path):
         self._players.append(self._start("paplay", "-d", "mic", path))
@@ -184,6 +215,11 @@ class SoundServer:
         for process in (*self._players, self.process):
             process.kill()
             process.wait()
+
+
+def patched(code):
+    """The command of a daemon in which `code` has run, to bring on a fault or shorten a wait."""
+    return [sys.executable, "-c", f"{code}\nimport streamd.cli\nstreamd.cli.main()", "run"]
 
 
 def write_toy_model(folder, **changes):

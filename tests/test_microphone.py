@@ -1,12 +1,16 @@
 """Real PortAudio, on a private PulseAudio."""
 
+import re
 import signal
 import sys
+from contextlib import suppress
 
 import numpy as np
+import psutil
+import pytest
 import soundfile
-from calls import INGEST
-from support import CLIP, assert_refused, read, rows, streamd
+from calls import INGEST, MULAW, MULAW_SAMPLES
+from support import CLIP, assert_ends_as, assert_refused, read, rows, streamd, wait_for
 
 
 def test_a_test_speaker_is_heard_and_a_plain_subscriber_reads_the_accent(
@@ -49,7 +53,7 @@ def test_overruns_are_counted_and_published(sound_server, daemon, listen):
 def test_a_control_comes_after_all_that_a_dozing_microphone_holds(
     sound_server, watched, dealer, tmp_path
 ):
-    script = "import streamd.cli as c, streamd.daemon as d\n"
+    script = "import streamd.cli as c, streamd.own_input as d\n"
     script += "d._DOZE_AFTER_S, d._DOZING_READ_EVERY_S = 0, 1000; c.main()"
     command = [sys.executable, "-c", script, "run"]
     running, listener = watched("--input", "mic", *INGEST, command=command, env=sound_server.env)
@@ -59,15 +63,79 @@ def test_a_control_comes_after_all_that_a_dozing_microphone_holds(
     assert listener.until("posterior/mic/")["speech_s"] > 0
 
 
-def test_a_sound_server_that_dies_ends_the_stream_and_the_daemon(sound_server, watched):
-    running, listener = watched(env=sound_server.env)
-    sound_server.process.kill()
+def assert_hears(sound_server, listener, folder):
+    status = listener.until("status/", lambda message: message["input_state"] == "running")
+    assert (status["input"], status["input_error"]) == ("mic", None)
+    soundfile.write(folder / "a.wav", read(CLIP)[: 3 * 16000], 16000)
+    sound_server.play(folder / "a.wav")
+    listener.until("posterior/mic/", lambda message: message["speech_s"] > 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "repair"), [("unplug", "plug"), ("kill", "start"), ("freeze", "thaw")]
+)
+def test_a_lost_microphone_is_reported_and_heard_again_while_calls_go_on(
+    classifier, sound_server, watched, dealer, tmp_path, fault, repair
+):
+    running, listener = watched("--input", "mic", *INGEST, env=sound_server.env)
+    sender = dealer(running.places["ingest"])
+    sender.play("call", MULAW[:16000])
+    getattr(sound_server, fault)()
     assert listener.until("end/mic/")["reason"] == "error"
-    status, log = running.wait()
-    assert status == 1
-    assert log.endswith('streamd: microphone "default" stopped delivering audio\n')
+    status = listener.until("status/")
+    assert (status["input_state"], "microphone" in status["input_error"]) == ("missing", True)
+    sender.play("mic", MULAW[:800])
+    assert "the daemon's own" in sender.until("error/")["error"]
+    sender.play("call", MULAW[16000:])
+    assert_ends_as(sender.end("call"), classifier, MULAW_SAMPLES, 8000)
+    getattr(sound_server, repair)()
+    assert_hears(sound_server, listener, tmp_path)
 
 
-def test_devices_are_listed_and_an_unknown_one_is_refused_with_the_list(sound_server):
+def test_a_microphone_that_is_missing_at_the_start_is_waited_for(sound_server, watched, tmp_path):
+    sound_server.kill()
+    running, listener = watched(env=sound_server.env)
+    assert_refused(streamd("health", running.endpoint), "cannot open microphone")
+    for _ in range(3):  # Past another attempt.
+        assert listener.until("status/")["input_state"] == "missing"
+    sound_server.start()
+    assert_hears(sound_server, listener, tmp_path)
+    running.process.terminate()
+    missing, back = running.wait()[1].splitlines()
+    assert "trying again" in missing and "is back" in back
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_daemon_ends_and_leaves_no_process_though_the_sound_server_is_frozen(
+    sound_server, watched, number
+):
+    running, listener = watched(env=sound_server.env)
+    (capture,) = psutil.Process(running.process.pid).children()
+    sound_server.freeze()
+    running.process.send_signal(number)
+    if number == signal.SIGTERM:
+        assert listener.until("end/mic/")["reason"] == "shutdown"
+        assert running.wait() == (0, "")
+    with suppress(psutil.NoSuchProcess):
+        wait_for(lambda: capture.status() == psutil.STATUS_ZOMBIE)
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_stereo_only_device_is_heard_with_the_voice_on_one_side(
+    classifier, sound_server, watched, tmp_path, side
+):
+    sound_server.unplug()
+    sound_server.plug(48000, 2)
+    _, listener = watched("--input", "mic:Stereo", env=sound_server.env)
+    soundfile.write(tmp_path / "a.wav", np.outer(read(CLIP, 48000), np.eye(2)[side]), 48000)
+    sound_server.play(tmp_path / "a.wav")
+    assert listener.until("decision/mic/")["accent"] == classifier.classify(CLIP).accent
+
+
+def test_devices_are_listed_and_a_name_that_fits_none_or_several_gets_the_list(
+    sound_server, watched
+):
     assert "Kiosk  (" in streamd("devices", env=sound_server.env).stdout
-    assert_refused(streamd("run", "--input", "mic:USB", env=sound_server.env), '"USB"', '"Kiosk"')
+    _, listener = watched("--input", "mic:USB", env=sound_server.env)
+    assert re.search('"USB".*"Kiosk"', listener.until("status/")["input_error"])
+    assert_refused(streamd("run", "--input", "mic:o", env=sound_server.env), "several", '"Kiosk"')

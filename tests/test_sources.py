@@ -6,25 +6,25 @@ from hypothesis import strategies as st
 from streamd import StreamdError
 from streamd.pcm import Format, PcmBuffer
 from streamd.samples import to_mono
-from streamd.sources.microphone import Device, choose
-from streamd.sources.ring import Ring
+from streamd.sources.devices import Device, choose
+from streamd.sources.ring import HEADER_BYTES, Ring
 
 
 @given(st.lists(st.one_of(st.integers(0, 12), st.just("read")), max_size=60))
 def test_the_ring_delivers_in_order_whatever_it_does_not_count_as_dropped(actions):
-    ring, queue, dropped, sent = Ring(10, 2), [], [], 0
+    ring, queue, dropped, sent = Ring(bytearray(HEADER_BYTES + 10)), b"", [], 0
     for action in [*actions, "read"]:
         if action == "read":
-            assert ring.read().tolist() == queue
-            queue = []
+            assert ring.read() == queue
+            queue = b""
             continue
-        block = np.arange(sent, sent := sent + 2 * action).reshape(-1, 2)
+        block = np.arange(sent, sent := sent + action).astype("u1").tobytes()
         ring.write(block)
         if len(queue) + action <= 10:
-            queue += block.tolist()
+            queue += block
         else:
             dropped.append(action)
-    assert (ring.overruns, ring.dropped_frames) == (len(dropped), sum(dropped))
+    assert (ring.overruns, ring.dropped_bytes) == (len(dropped), sum(dropped))
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def fit(network: Classic, train: Windows, held_out: Windows, epochs: int, checkp
     examples, validation = _Examples(network, train), _Examples(network, held_out)
     frames = torch.cat(examples.sequences[:: len(train.inputs) // 500 + 1]).float()
     network.centre, network.scale = frames.mean(0), frames.std(0) + 1e-3
-    optimiser = type(network).OPTIMISER(network.parameters(), _LEARNING_RATE)
+    optimiser = network.OPTIMISER(network.parameters(), _LEARNING_RATE)
     history, best = list[float](), network.state_dict()
     if checkpoint.exists():
         history, best, latest, moments = torch.load(checkpoint)

@@ -1,7 +1,6 @@
 """The three networks of Bhimani-Burrows and others. Each gives logits for one window of speech."""
 
 import math
-from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import ClassVar
 
@@ -20,7 +19,7 @@ _CHANNELS = 1, 8, 16, 32
 
 
 class Classic(nn.Module):
-    OPTIMISER: ClassVar[Callable[[Iterator[nn.Parameter], float], torch.optim.Optimizer]]
+    OPTIMISER: ClassVar[type[torch.optim.Adam | torch.optim.RMSprop]]
     STOPS_EARLY: ClassVar[bool]
     centre: Tensor
     scale: Tensor

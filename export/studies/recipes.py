@@ -57,7 +57,7 @@ def specify(job: Job, spec: Spec) -> Spec:
     """`spec` with no members in its network, and the method as an expert that never rests."""
     method, members = METHODS[job.recipe], tuple(Member(m, 1.0) for m in _groups_by_member(job))
     expert = Expert("expert.onnx", _FIRST_BLOCKS, method.window_blocks, 1.0, 1.0, 1.0, members)
-    features = replace(spec.features, rate=method.rate)  # type: ignore[arg-type]
+    features = replace(spec.features, rate=method.rate)
     return replace(spec, features=features, members=(), expert=expert)
 
 

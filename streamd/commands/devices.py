@@ -8,9 +8,9 @@ from ..errors import printable
 @click.command()
 def devices() -> None:
     """List the microphones, by the names that `--input mic:NAME` takes."""
-    from ..sources import microphone
+    from ..sources.devices import devices as find
 
-    inputs = microphone.devices()
+    inputs = find()
     for device in inputs:
         default = ", the default" if device.default else ""
         click.echo(f"{printable(device.name)}  ({device.rate} Hz, {device.channels} ch{default})")

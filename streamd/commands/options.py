@@ -12,9 +12,28 @@ _Command = Callable[..., Any]
 config = click.option(
     "--config", "path", metavar="FILE.toml", help="Settings. Flags override them."
 )
-trusted_network = click.option(
-    "--trusted-network", is_flag=True, default=None, help="Allow addresses beyond loopback."
-)
+_key = click.option("--key", metavar="FILE.key_secret", help="Your own CURVE key.")
+server_key = click.option("--server-key", metavar="FILE.key", help="The daemon's public key.")
+
+
+def client_keys(command: _Command) -> _Command:
+    """Adds `key` and `server_key`."""
+    return _key(server_key(command))
+
+
+def access(command: _Command) -> _Command:
+    """Adds the keys of `Settings`."""
+    for option in (
+        click.option(
+            "--trusted-network", is_flag=True, default=None, help="Listen to all, unguarded."
+        ),
+        click.option("--max-connections", type=int, help="To each address that it listens on."),
+        click.option("--allow", multiple=True, metavar="ADDRESS[/BITS]", help="Who may connect."),
+        click.option("--client-keys", multiple=True, metavar="FILE.key", help="ZeroMQ peers'."),
+        _key,
+    ):
+        command = option(command)
+    return command
 
 
 def _labels(text: str) -> tuple[str, ...]:

@@ -37,7 +37,8 @@ def _routes(_context: object, _option: object, texts: tuple[str, ...]) -> object
 @click.option("--timeout-s", type=float, help="For a back end, beyond real time.  [default: 10]")
 @click.option("--forget-after-s", type=float, help="Forget a client this idle.  [default: 120]")
 @click.option("--pause-s", type=float, help="The pause that ends an utterance.  [default: 0.8]")
-@options.trusted_network
+@options.server_key
+@options.access
 def route(path: str | None, **flags: Any) -> None:
     """Send speech to the recogniser for its accent."""
     from ..config import load

@@ -1,7 +1,6 @@
 """`streamd run`."""
 
-import os
-import signal
+from functools import partial
 from typing import Any
 
 import click
@@ -40,19 +39,24 @@ from . import options
 @click.option("--origins", multiple=True, metavar="URL", help="A web origin that may connect.")
 @click.option("--max-streams", type=int, help="Of calls.  [default: what one core can hear]")
 @click.option(
-    "--idle-timeout-s", type=float, help="End an ingest stream this quiet.  [default: 3600]"
+    "--idle-timeout-s", type=float, help="End a call this long without data.  [default: 3600]"
 )
-@options.trusted_network
+@click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics.")
+@click.option("--tls-cert", metavar="FILE.pem", help="Serve the WebSocket with TLS.")
+@click.option("--tls-key", metavar="FILE.pem", help="[default: in the certificate's file]")
+@click.option("--token-file", metavar="FILE", help="The token that WebSocket clients must give.")
+@options.access
 def run(path: str | None, **flags: Any) -> None:
     """Run the daemon: listen, and publish accents on ZeroMQ."""
-    # Until the daemon is ready there is nothing to wind up, and compiling cannot be interrupted.
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: os._exit(0))
+    from ..signals import Signals
+
+    signals = Signals()
 
     from ..config import Config, load
 
-    config = load(path, flags, Config)
+    read = partial(load, path, flags, Config)
+    config = read()
 
     from .. import daemon
 
-    daemon.run(config)
+    daemon.run(config, read, signals)

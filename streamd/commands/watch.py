@@ -5,16 +5,18 @@ import json
 import click
 
 from ..wire import DEFAULT_ENDPOINT
+from . import options
 
 
 @click.command()
 @click.argument("endpoint", default=DEFAULT_ENDPOINT)
 @click.option("--json", "as_json", is_flag=True, help="Print a message a line.")
-def watch(endpoint: str, as_json: bool) -> None:
+@options.client_keys
+def watch(endpoint: str, as_json: bool, key: str | None, server_key: str | None) -> None:
     """Show what a running daemon hears."""
     from ..subscriber import Subscriber
 
-    with Subscriber(endpoint) as subscriber:
+    with Subscriber(endpoint, key=key, server_key=server_key) as subscriber:
         if as_json:
             for message in subscriber:
                 click.echo(json.dumps(message, default=bytes.hex))

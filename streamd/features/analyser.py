@@ -61,6 +61,15 @@ _sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _analyse = _define(hashlib.sha256(_sources).hexdigest())
 
 
+def _compile(signature: tuple[Any, ...]) -> Any:
+    with contextlib.suppress(Exception):  # A damaged cache fails in any of pickle's ways.
+        return _analyse.compile(signature)
+    with contextlib.suppress(OSError):  # If the disk is full, it is compiled and only not saved.
+        _analyse.recompile()  # This empties the cache.
+        _analyse.compile(signature)
+    return _analyse.compile(signature)
+
+
 class _Kernel(threading.local):
     """The compiled call with its tables and scratch rows. Each thread sees a set of its own."""
 
@@ -71,7 +80,7 @@ class _Kernel(threading.local):
         self.workspace = rate // FRAME_RATE, offsets, *rows, *tables
         # Numba's own dispatch would spend longer on these types than the kernels on a live block.
         examples = *(np.zeros((1,) * ndim, np.float32) for ndim in (2, 2, 3)), *self.workspace
-        self.analyse = _analyse.compile(tuple(map(typeof, examples)))
+        self.analyse = _compile(tuple(map(typeof, examples)))
 
 
 _kernel_at = functools.cache(_Kernel)

@@ -22,6 +22,8 @@ _CANDIDATES = 4
 _PATHS = _CANDIDATES + 1  # The last one is unvoiced.
 _PEAK_FLOOR_DB = -70.0
 _PEAK_DECAY_DB = 0.03  # Per frame.
+# Beyond full scale a peak stays this near the sound, or one wild burst would deafen the stream.
+_RANGE_DB = 60.0
 
 # A path gains its candidate's correlation in each frame. These are on the same scale.
 _LONG_LAG_COST = 0.2  # Every multiple of the period correlates as well as the period does.
@@ -142,7 +144,8 @@ def track(p: Pitch, lane: int, state: np.ndarray, columns: np.ndarray) -> None:
     for i in range(STATE_SIZE):
         before[i] = state[i]
     above_floor_db = found[_TOTAL_DB, lane] - _PEAK_FLOOR_DB
-    state[_PEAK] = max(before[_PEAK] - _PEAK_DECAY_DB, above_floor_db, 0)
+    held_db = min(before[_PEAK] - _PEAK_DECAY_DB, max(above_floor_db + _RANGE_DB, -_PEAK_FLOOR_DB))
+    state[_PEAK] = max(held_db, above_floor_db, 0)
     peak_db = state[_PEAK] + _PEAK_FLOOR_DB
     quiet_db = max(peak_db - found[_BAND_DB, lane] - _QUIET_DB, 0)
     hiss_db = max(found[_TOTAL_DB, lane] - found[_BAND_DB, lane] - _HISS_DB, 0)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from .spec import FORMAT_VERSION, Spec
 _SHIPPED = "default", "light"
 _PACKAGE = Path(__file__).parents[1]
 _FATAL_ONLY = 4
+_MAX_SPEC_BYTES, _MAX_GRAPH_BYTES = 16 << 20, 2 << 30
 _EXPERT_INPUTS = ["samples"], ["frames"], ["statistics"]
 
 
@@ -35,9 +37,18 @@ def _find(name: str | os.PathLike[str]) -> Path:
     return Path(name)
 
 
+def _read(folder: Path, name: str, most_bytes: int) -> bytes:
+    path = Path(os.path.realpath(folder / name))
+    if not path.is_relative_to(os.path.realpath(folder)):
+        raise StreamdError(f"{name} is a link out of the folder; put the file itself there")
+    if not stat.S_ISREG((found := path.stat()).st_mode) or found.st_size > most_bytes:
+        raise StreamdError(f"{name} is not a plain file of at most {most_bytes >> 20} MiB")
+    return path.read_bytes()
+
+
 def read_spec(folder: Path) -> Spec:
     try:
-        text = (folder / "model.json").read_text(encoding="utf-8-sig")
+        text = _read(folder, "model.json", _MAX_SPEC_BYTES).decode("utf-8-sig")
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version != FORMAT_VERSION:
             raise StreamdError(f"it has format {version}, and this streamd reads {FORMAT_VERSION}")
@@ -50,6 +61,11 @@ def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
+    # A graph can name other files as its weights. Under this "folder" there are none.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    options.add_session_config_entry("session.load_model_format", "ONNX")
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
@@ -90,7 +106,7 @@ class Model:
             raise StreamdError(f'cannot load model "{name}": {error}') from error
 
     def _open(self, file: str, take: Callable[[onnxruntime.InferenceSession], None]) -> None:
-        graph = (self.folder / file).read_bytes()
+        graph = _read(self.folder, file, _MAX_GRAPH_BYTES)
         try:
             take(open_session(graph))
         except Exception as error:  # ONNX Runtime's errors have no narrower base class.

@@ -8,6 +8,7 @@ from ..binding import address_of, listen_on
 from ..errors import StreamdError
 from ..pcm import Format
 from ..switchboard import Call, Switchboard
+from .connections import Connection, Connections
 
 _COST = 0.0005  # The share of a core that a call's packets take.
 _HANG_UP, _UUID, _ERROR = 0x00, 0x01, 0xFF
@@ -18,20 +19,22 @@ _GREETING_S = 10
 class _Connection(asyncio.Protocol):
     """One call. It opens with its first audio, which gives the rate."""
 
-    def __init__(self, board: Switchboard, connections: set["_Connection"]) -> None:
+    def __init__(self, board: Switchboard, connections: Connections) -> None:
         self._board, self._connections = board, connections
         self._buffer = bytearray()
+        self._watch = Connection(self._buffer.__len__)
         self._name: str | None = None
         self._call: Call | None = None
         self._audio_type: int | None = None
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
-        self._connections.add(self)
         self._greeting = asyncio.get_running_loop().call_later(_GREETING_S, transport.abort)
+        self._connections.admit(transport, self._watch)
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
+        self._watch.quiet_s = 0
         try:
             self._parse()
         except StreamdError as error:
@@ -42,11 +45,10 @@ class _Connection(asyncio.Protocol):
         self.end("disconnected" if self._buffer else "ended")
 
     def connection_lost(self, _error: Exception | None) -> None:
-        self.end("disconnected")
+        self.end("timeout" if self._watch.timed_out else "disconnected")
 
     def end(self, reason: str) -> None:
         self._greeting.cancel()
-        self._connections.discard(self)
         self._buffer.clear()
         self._transport.close()
         if self._call:
@@ -93,7 +95,7 @@ class _Connection(asyncio.Protocol):
 class AudioSocket:
     async def start(self, address: str, board: Switchboard) -> Self:
         listener = listen_on(address, "AudioSocket")
-        self.address, self._connections = address_of(listener), set[_Connection]()
+        self.address, self._connections = address_of(listener), Connections(board, "audiosocket")
         self._server = await asyncio.get_running_loop().create_server(
             lambda: _Connection(board, self._connections), sock=listener, backlog=4096
         )
@@ -101,5 +103,4 @@ class AudioSocket:
 
     def close(self) -> None:
         self._server.close()
-        for connection in list(self._connections):
-            connection.end("shutdown")
+        self._connections.close()

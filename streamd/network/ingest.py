@@ -9,7 +9,7 @@ import msgspec
 import zmq
 
 from .. import wire
-from ..binding import bind_socket, has_message
+from ..binding import bind_socket, has_message, unbind
 from ..errors import StreamdError
 from ..events import End, Event, Posterior
 from ..pcm import Format
@@ -49,14 +49,14 @@ class _Line:
 
 
 class Ingest:
-    def __init__(self, endpoint: str, board: Switchboard, idle_timeout_s: float) -> None:
-        self._board, self._idle_timeout_s = board, idle_timeout_s
+    def __init__(self, endpoint: str, board: Switchboard) -> None:
+        self._board = board
         self._socket = bind_socket(
             zmq.ROUTER,
             endpoint,
-            "ingest on",
+            "ingest",
+            board.door,
             router_mandatory=True,
-            router_handover=True,
             maxmsgsize=_MAX_MESSAGE_BYTES,
             rcvhwm=_QUEUED_MESSAGES,
             sndhwm=QUEUED_REPLIES,
@@ -76,7 +76,7 @@ class Ingest:
         self._sweeping.cancel()
         self._replies.hold(set())
         self._loop.remove_reader(self._socket.fileno())
-        self._socket.context.destroy()
+        unbind(self._socket)
 
     def _look(self) -> None:
         if not self._socket.closed and has_message(self._socket):
@@ -205,7 +205,7 @@ class Ingest:
     def _sweep(self) -> None:
         now = self._loop.time()
         for line in list(self._lines.values()):
-            if now - line.heard_at > self._idle_timeout_s:
+            if now - line.heard_at > self._board.config.idle_timeout_s:
                 self._board.close(line.call, "timeout")
             elif now - max(line.heard_at, line.probed_at) > _PROBE_AFTER_S:
                 self._is_there(line, now)

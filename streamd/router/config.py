@@ -1,10 +1,10 @@
 """The router's settings."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
-from ..config import Settings
+from ..config import CURVE, Settings
 from ..dispatcher import DEADLINE_S, DEFAULT_ROUTE
 from ..errors import StreamdError
 from ..wire import DEFAULT_ENDPOINT, DEFAULT_INGEST
@@ -22,13 +22,16 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class RouterConfig(Settings, frozen=True):
-    BOUND: ClassVar = "listen", "publish"
+    BOUND: ClassVar = {"listen": ("allow",), "publish": CURVE}
+    NEEDS: ClassVar = Settings.NEEDS | {"server_key": "key"}
 
     default: str | Target | None = None
     routes: dict[str, str | Target] = {}  # noqa: RUF012 (msgspec copies it)
     listen: str | None = None
     ingest: str = DEFAULT_INGEST
     subscribe: str = DEFAULT_ENDPOINT
+    server_key: str | None = None
+    max_connections: Annotated[int, msgspec.Meta(ge=1)] = 256
     audio: str | None = None
     publish: str | None = None
     languages: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] = ("en",)
@@ -36,6 +39,11 @@ class RouterConfig(Settings, frozen=True):
     timeout_s: _Seconds = 10.0
     forget_after_s: _Seconds = 120.0
     pause_s: Annotated[float, msgspec.Meta(ge=0.2, le=10)] = 0.8
+
+    @property
+    def daemon_keys(self) -> dict[str, Any]:
+        """For connecting to the daemon's `ingest` and `publish`."""
+        return {"key": self.server_key and self.key, "server_key": self.server_key}
 
     def targets(self) -> dict[str, Target]:
         """By route, the default one included."""

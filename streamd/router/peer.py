@@ -13,6 +13,7 @@ from .utterance import MAX_BYTES
 class Peer:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader, self.writer, self._line = reader, writer, b""
+        self.host: str = (writer.get_extra_info("peername") or [""])[0]
 
     async def read(self) -> Event | None:
         """None once the other end has closed between events."""

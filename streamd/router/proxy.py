@@ -15,7 +15,9 @@ from wyoming.event import Event
 from wyoming.info import AsrModel, AsrProgram, Attribution, Describe, Info
 from wyoming.ping import Ping, Pong
 
+from ..access import Door
 from ..errors import StreamdError
+from ..keys import client_options
 from .clients import Clients
 from .config import RouterConfig
 from .peer import Peer
@@ -24,7 +26,6 @@ from .talker import UNDECIDED, Talker
 from .utterance import MAX_BYTES, Form, Utterance
 from .watch import Watch
 
-_MAX_CONNECTIONS = 256
 _IDLE_S, _STALLED_S = 3600, 60  # Between utterances, and inside one.
 _PARTING_S = 5
 
@@ -53,13 +54,16 @@ def _form(chunk: Event) -> Form:
 def _who(peer: Peer, request: dict[str, Any]) -> Hashable:
     context = request.get("context")
     name = context.get("client") if isinstance(context, dict) else None
-    return (peer.writer.get_extra_info("peername") or [""])[0], hash(str(name))
+    return peer.host, hash(str(name))
 
 
 class Proxy:
-    def __init__(self, config: RouterConfig, recognisers: Recognisers, watch: Watch) -> None:
+    def __init__(
+        self, config: RouterConfig, recognisers: Recognisers, watch: Watch, door: Door
+    ) -> None:
+        self._door, keys = door, client_options(**config.daemon_keys)
         self._recognisers, self._info = recognisers, _info(config.languages)
-        self._clients = Clients(lambda: Talker(config, watch), config.forget_after_s)
+        self._clients = Clients(lambda: Talker(config, watch, keys), config.forget_after_s)
         self._connections = 0
         self._answering: set[asyncio.Task[Any]] = set()
 
@@ -71,10 +75,12 @@ class Proxy:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """One connection."""
         peer = Peer(reader, writer)
+        if not (peer.host and self._door.admits("wyoming", peer.host, others=0)):
+            return writer.transport.abort()
         self._connections += 1
         try:
-            if self._connections > _MAX_CONNECTIONS:
-                raise StreamdError(f"the router is full, with {_MAX_CONNECTIONS} connections")
+            if self._connections > (most := self._door.access.max_connections):
+                raise StreamdError(f"the router is full, with {most} connections")
             await self._converse(peer)
         except StreamdError as error:
             with suppress(OSError, asyncio.CancelledError):

@@ -9,6 +9,7 @@ import uvloop
 import zmq
 
 from .. import wire
+from ..access import Door
 from ..binding import address_of, allow_many_files, listen_on
 from ..errors import StreamdError
 from ..notify import notify
@@ -28,19 +29,24 @@ _log = logging.getLogger(__name__)
 async def _run(config: RouterConfig, stack: AsyncExitStack) -> None:
     if (config.audio is None) != (config.publish is None):
         raise StreamdError("audio and publish go together: one in, and transcripts out")
+    if config.key and not (config.server_key or config.client_keys):
+        raise StreamdError("key is set, and needs server_key or client_keys too")
+    door = Door(config)
     recognisers = Recognisers(config, await stack.enter_async_context(new_session()))
-    status = stack.enter_context(Subscriber(config.subscribe, wire.topic("status")))
+    status = stack.enter_context(
+        Subscriber(config.subscribe, wire.topic("status"), **config.daemon_keys)
+    )
     listen = config.listen or (None if config.audio else DEFAULT_LISTEN)
     if listen:
         wire.connect(zmq.DEALER, config.ingest, "send to").close()  # Refuses a bad one now.
         listener = listen_on(listen.removeprefix("tcp://"), "Wyoming")
     if config.audio and config.publish:
         audio = stack.enter_context(Subscriber(config.audio))
-        publisher = stack.enter_context(closing(Publisher(config.publish, private=True)))
+        publisher = stack.enter_context(closing(Publisher(config.publish, door, private=True)))
     watch = Watch(status, recognisers.table)
     jobs, places = [watch.follow()], []
     if listen:
-        proxy = Proxy(config, recognisers, watch)
+        proxy = Proxy(config, recognisers, watch, door)
         server = await asyncio.start_server(proxy.serve, sock=listener, backlog=1024)
         stack.push_async_callback(proxy.finish, _FINISHING_S)
         stack.callback(server.close)

@@ -37,8 +37,8 @@ class Talker:
     If the daemon fails, all is forgotten, and the rest of the utterance is undecided.
     """
 
-    def __init__(self, config: RouterConfig, watch: Watch) -> None:
-        self._config, self._watch = config, watch
+    def __init__(self, config: RouterConfig, watch: Watch, keys: dict[str, bytes]) -> None:
+        self._config, self._watch, self._keys = config, watch, keys
         self._socket: zmq.Socket[bytes] | None = None
         self._connected_at = 0.0
         self._streams: dict[str, Verdict] = {}  # The earlier utterances', then the present one's.
@@ -54,7 +54,9 @@ class Talker:
         self._form, self._pending, self._heard_s = form, bytearray(), 0.0
         if not self._socket:
             options = {"immediate": True, "sndhwm": 0}  # `_HEARD_S` and `settle` bound the queue.
-            self._socket = wire.connect(zmq.DEALER, self._config.ingest, "send to", **options)
+            self._socket = wire.connect(
+                zmq.DEALER, self._config.ingest, "send to", **options, **self._keys
+            )
             self._connected_at = time.monotonic()
         self._streams[f"{ID_PREFIX}{uuid.uuid4().hex}"] = UNDECIDED
         if not await self._ready(zmq.POLLOUT, _CONNECT_S):

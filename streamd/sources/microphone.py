@@ -1,112 +1,92 @@
-"""Capture through PortAudio."""
+"""One attempt to hear a microphone, through a capture process."""
 
+import contextlib
+import json
+import mmap
+import os
+import select
+import subprocess
+import sys
 import time
-from typing import Any, NamedTuple
+from pathlib import Path
 
 import numpy as np
 
 from ..errors import StreamdError
+from .devices import Unusable
 from .ring import Ring
 from .source import Source
 
-_BLOCK_S = 0.1
+STREAM = "mic"
 _RING_S = 10
-_STALL_S = 5
-# Sound servers and ALSA plugins claim 32 channels or more, to mean "any number".
-_VIRTUAL_CHANNELS = 32
-
-
-class Device(NamedTuple):
-    number: int
-    name: str
-    rate: int
-    channels: int
-    default: bool
-
-
-def _sounddevice() -> Any:
-    try:
-        import sounddevice  # Importing it starts PortAudio, which only microphones need.
-    except OSError as error:
-        raise StreamdError(f"cannot use microphones: {error}; install libportaudio2") from error
-    return sounddevice
-
-
-def devices() -> list[Device]:
-    sounddevice = _sounddevice()
-    return [
-        Device(
-            found["index"],
-            found["name"],
-            round(found["default_samplerate"]),
-            channels if channels < _VIRTUAL_CHANNELS else 2,
-            found["index"] == sounddevice.default.device[0],
-        )
-        for found in sounddevice.query_devices()
-        if (channels := found["max_input_channels"])
-    ]
-
-
-def choose(name: str, inputs: list[Device]) -> Device:
-    """The default if `name` is empty, else the input of that name, else the one containing it."""
-    if name:
-        exact = [device for device in inputs if device.name == name][:1]
-        matches = exact or [device for device in inputs if name.lower() in device.name.lower()]
-    else:
-        matches = [device for device in inputs if device.default]
-    if len(matches) == 1:
-        return matches[0]
-    listed = ", ".join(f'"{device.name}"' for device in matches or inputs)
-    if matches:
-        cause = f"several inputs match: {listed}"
-    else:
-        cause = f"no such input; inputs are: {listed}" if inputs else "this machine has no inputs"
-    raise StreamdError(f'cannot open microphone "{name or "default"}": {cause}')
+_STALL_S, _OPENING_S = 3, 10
+_REAPING_S = 0.2
 
 
 class Microphone(Source):
-    """Opened at the device's own rate and channels, since many devices refuse any other."""
+    """It opens in the background. Once it has raised an error, close it."""
 
-    stream = "mic"
+    stream = STREAM
 
     def __init__(self, name: str) -> None:
-        self._device = choose(name, devices())
-        self.rate = self._device.rate
-        self._ring = Ring(round(_RING_S * self.rate), self._device.channels)
-        self._device_overruns = 0
-        self._capture: Any = None
-
-    def start(self) -> None:
-        sounddevice, device = _sounddevice(), self._device
+        self._name, self._heard_at = name or "default", time.monotonic()
+        self._memory = os.memfd_create("streamd-ring")
+        self._ring: Ring | None = None
+        self._failure: StreamdError | None = None
+        arguments = name, str(self._memory), str(_RING_S)
         try:
-            self._capture = sounddevice.InputStream(
-                device=device.number,
-                samplerate=device.rate,
-                channels=device.channels,
-                blocksize=round(_BLOCK_S * device.rate),
-                dtype="float32",
-                callback=self._on_audio,
-            )
-            self._capture.start()
-        except sounddevice.PortAudioError as error:
-            raise StreamdError(f'cannot open microphone "{device.name}": {error}') from error
-        self._heard_at = time.monotonic()
+            self._process = self._start(arguments)
+        except OSError:
+            os.close(self._memory)
+            raise
 
-    def _on_audio(self, block: np.ndarray, _frames: int, _time: Any, status: Any) -> None:
-        """Runs on PortAudio's thread."""
-        self._device_overruns += status.input_overflow
-        self._ring.write(block)
+    def _start(self, arguments: tuple[str, ...]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-m", "streamd.sources.capture", *arguments],
+            cwd=Path(__file__).parents[2],  # So that it is this copy of streamd.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # ALSA has much to say at each attempt.
+            pass_fds=[self._memory],
+            start_new_session=True,
+        )
+
+    def is_open(self, patience_s: float = 0) -> bool:
+        """Raises if it will not open. Its audio begins at the first True."""
+        if not (self._ring or self._failure):
+            assert self._process.stdout
+            poller = select.poll()  # Beside many calls, a descriptor is too high for `select`.
+            poller.register(self._process.stdout, select.POLLIN)
+            if poller.poll(patience_s * 1000):
+                self._take(json.loads(self._process.stdout.readline() or "{}"))
+            elif time.monotonic() - self._heard_at > _OPENING_S:
+                self._failure = StreamdError(f'microphone "{self._name}" does not answer')
+        if self._failure:
+            raise self._failure
+        return bool(self._ring)
+
+    def _take(self, report: dict) -> None:
+        if "rate" not in report:
+            cause = report.get("error", f'cannot open microphone "{self._name}": PortAudio crashed')
+            self._failure = (Unusable if report.get("lasting") else StreamdError)(cause)
+            return
+        self._name, self.rate, self._channels = report["name"], report["rate"], report["channels"]
+        self._ring, self._heard_at = Ring(mmap.mmap(self._memory, 0)), time.monotonic()
+        self._ring.read()
 
     def read(self) -> np.ndarray:
+        assert self._ring
         block, now = self._ring.read(), time.monotonic()
-        self.overruns = self._ring.overruns + self._device_overruns
-        self.dropped_s = self._ring.dropped_frames / self.rate
-        if len(block):
+        self.overruns = self._ring.overruns
+        self.dropped_s = self._ring.dropped_bytes / (4 * self._channels * self.rate)
+        if block:
             self._heard_at = now
-        elif now - self._heard_at > _STALL_S or not self._capture.active:
-            raise StreamdError(f'microphone "{self._device.name}" stopped delivering audio')
-        return block
+        elif now - self._heard_at > _STALL_S or self._process.poll() is not None:
+            raise StreamdError(f'microphone "{self._name}" stopped delivering audio')
+        return np.frombuffer(block, np.float32).reshape(-1, self._channels)
 
     def close(self) -> None:
-        if self._capture:
-            self._capture.close()
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # It is stuck in a driver.
+            self._process.communicate(timeout=_REAPING_S)
+        os.close(self._memory)

@@ -1,35 +1,48 @@
-"""A ring buffer between one writing thread and one reading thread."""
+"""A ring buffer in shared memory, between one writing process and one reading process."""
 
-import numpy as np
+from typing import Any
+
+HEADER_BYTES = 32
+_WRITTEN, _READ, _OVERRUNS, _DROPPED = range(4)
 
 
 class Ring:
-    """Needs no lock: each counter has one writer, and moves only after the copy it stands for."""
+    """Needs no lock: each counter has one writer, and moves only after the copy it stands for.
 
-    def __init__(self, frames: int, channels: int) -> None:
-        self._buffer = np.zeros((frames, channels), np.float32)
-        self._written = 0
-        self._read = 0
-        self.overruns = 0
-        self.dropped_frames = 0
+    `memory` starts as zeros, and holds HEADER_BYTES more than the ring does.
+    """
 
-    def write(self, block: np.ndarray) -> None:
-        """Copy `block` [frames, channels] in, or count it as dropped if it does not fit."""
-        size = len(self._buffer)
-        if len(block) > size - (self._written - self._read):
-            self.overruns += 1
-            self.dropped_frames += len(block)
-            return
-        start = self._written % size
+    def __init__(self, memory: Any) -> None:
+        self._counts = memoryview(memory)[:HEADER_BYTES].cast("Q")
+        self._buffer = memoryview(memory)[HEADER_BYTES:]
+
+    @property
+    def overruns(self) -> int:
+        return self._counts[_OVERRUNS]
+
+    @property
+    def dropped_bytes(self) -> int:
+        return self._counts[_DROPPED]
+
+    def count_overrun(self, dropped_bytes: int = 0) -> None:
+        self._counts[_OVERRUNS] += 1
+        self._counts[_DROPPED] += dropped_bytes
+
+    def write(self, block: bytes) -> None:
+        """Copy `block` in, or count it as dropped if it does not fit."""
+        size, written = len(self._buffer), self._counts[_WRITTEN]
+        if len(block) > size - (written - self._counts[_READ]):
+            return self.count_overrun(len(block))
+        start = written % size
         head = min(len(block), size - start)
         self._buffer[start : start + head] = block[:head]
         self._buffer[: len(block) - head] = block[head:]
-        self._written += len(block)
+        self._counts[_WRITTEN] = written + len(block)
 
-    def read(self) -> np.ndarray:
+    def read(self) -> bytes:
         """A copy of everything written since the last read."""
-        size, written = len(self._buffer), self._written
-        start, stop = self._read % size, self._read % size + written - self._read
-        block = np.concatenate([self._buffer[start:stop], self._buffer[: max(stop - size, 0)]])
-        self._read = written
+        size, written, read = len(self._buffer), self._counts[_WRITTEN], self._counts[_READ]
+        start, stop = read % size, read % size + written - read
+        block = b"".join([self._buffer[start:stop], self._buffer[: max(stop - size, 0)]])
+        self._counts[_READ] = written
         return block

@@ -158,9 +158,8 @@ class SoundServer:
         (folder / "alsa.conf").write_text(
             'pcm.default { type pulse device "mic.monitor" }\n'
             'pcm.Kiosk { type pulse device "mic.monitor" }\n'
-            # This plugin takes exactly as many channels as it binds.
-            "pcm.Stereo { type multi\n"
-            '  slaves.a { pcm { type mmap_emul slave.pcm "Kiosk" } channels 2 }\n'
+            # This one gives silence, and only in as many channels as it binds.
+            "pcm.Stereo { type multi slaves.a { pcm { type null } channels 2 }\n"
             "  bindings [ { slave a channel 0 } { slave a channel 1 } ] }\n"
         )
         self.env = os.environ | {

@@ -120,13 +120,20 @@ def test_the_daemon_ends_and_leaves_no_process_though_the_sound_server_is_frozen
         wait_for(lambda: capture.status() == psutil.STATUS_ZOMBIE)
 
 
+def test_a_device_that_refuses_mono_is_heard(sound_server, watched):
+    running, listener = watched("--input", "mic:Stereo", "--model", "light", env=sound_server.env)
+    listener.until("status/", lambda message: message["input_state"] == "running")
+    running.process.terminate()
+    assert listener.until("end/mic/")["audio_s"] > 0
+
+
 @pytest.mark.parametrize("side", [0, 1])
-def test_a_stereo_only_device_is_heard_with_the_voice_on_one_side(
+def test_a_48_khz_stereo_source_is_heard_with_the_voice_on_one_side(
     classifier, sound_server, watched, tmp_path, side
 ):
     sound_server.unplug()
     sound_server.plug(48000, 2)
-    _, listener = watched("--input", "mic:Stereo", env=sound_server.env)
+    _, listener = watched(env=sound_server.env)
     soundfile.write(tmp_path / "a.wav", np.outer(read(CLIP, 48000), np.eye(2)[side]), 48000)
     sound_server.play(tmp_path / "a.wav")
     assert listener.until("decision/mic/")["accent"] == classifier.classify(CLIP).accent

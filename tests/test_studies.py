@@ -84,7 +84,7 @@ def corpus(data, tmp_path_factory):
     ("flags", "members"),
     [
         ("mfcc-rnn --epochs 3", ["mfcc-rnn"]),
-        ("formant-rnn --epochs 6", ["formant-rnn"]),
+        ("formant-rnn --epochs 12", ["formant-rnn"]),
         ("spec-cnn --epochs 4", ["spec-cnn"]),
         ("svm --group mfcc --group f0", ["svm"]),
         ("voting --outputs soft --group f0 --group f1", ["f0", "f1"]),

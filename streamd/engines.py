@@ -16,6 +16,7 @@ class Engines:
     def renew(self, engine: Engine) -> None:
         self._older.append(self.newest)
         self.newest = engine
+        self._drop_empty()
 
     def of(self, name: str) -> Engine:
         """The one that has this stream, or else the newest."""
@@ -25,7 +26,7 @@ class Engines:
         return self.newest
 
     def step(self) -> list[Event]:
-        self._older = [engine for engine in self._older if len(engine)]
+        self._drop_empty()
         return [event for engine in (*self._older, self.newest) for event in engine.step()]
 
     def close_all(self, names: Iterable[str], reason: str) -> list[Event]:
@@ -35,3 +36,6 @@ class Engines:
             for engine in (*self._older, self.newest)
             for event in engine.close_all([name for name in names if name in engine], reason)
         ]
+
+    def _drop_empty(self) -> None:
+        self._older = [engine for engine in self._older if len(engine)]

@@ -119,9 +119,9 @@ class Model:
         if shapes.keys() != {"frames", "state"}:
             raise ValueError(f"its inputs are {list(shapes)}, not frames and state")
         self._state_size, labels = shapes["state"][1], len(spec.labels)
-        frames = np.zeros((1, spec.features.block_frames, COLUMNS), np.float32)
-        outputs = session.run(self._outputs, {"frames": frames, "state": self.new_states(1)})
-        expected = [(1, 1), (1, self._state_size), *[(1, 1, labels)] * len(spec.members)]
+        frames = np.zeros((2, 3 * spec.features.block_frames, COLUMNS), np.float32)
+        outputs = session.run(self._outputs, {"frames": frames, "state": self.new_states(2)})
+        expected = [(2, 3), (2, self._state_size), *[(2, 3, labels)] * len(spec.members)]
         _check(outputs, expected, labels)
 
     def _take_expert(self, session: onnxruntime.InferenceSession) -> None:

@@ -26,7 +26,7 @@ def test_the_daemon_publishes_the_engines_events_in_the_documented_maps(classifi
         "status/": HEADER
         | {"model", "streams", "input", "input_state", "overruns", "dropped_s", "load"}
         | {"capacity_used", "refused", "accents", "routes", "bad_messages", "vanished", "untold"}
-        | {"lost_packets", "repeated_packets"},
+        | {"lost_packets", "repeated_packets", "denied", "input_error", "reloads", "reload_error"},
     }
     assert len({(message["v"], message["instance"]) for _, message in listener.heard}) == 1
     stream = classifier.stream(16000, "stdin")

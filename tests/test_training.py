@@ -21,7 +21,19 @@ from support import (
     write_toy_model,
 )
 
-from export import batches, distil, folder, sounds, tape, teacher, to_onnx
+from export import (
+    batches,
+    descent,
+    distil,
+    expert,
+    folder,
+    sounds,
+    tape,
+    teacher,
+    to_onnx,
+    tune,
+    whisper,
+)
 from export.manifest import read_corpus
 from export.network import Network
 from export.stages import Stages
@@ -114,7 +126,7 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
         tmp_path, [row for a, corpus in sources for row in first_rows(data, "train", corpus, a, 9)]
     )
     options = "--licence", "CC BY", "--encoder", "openai/whisper-tiny:1", "--steps", 3
-    options += "--expert", "openai/whisper-tiny:1"
+    options += "--expert", "openai/whisper-tiny:1", "--fusion", "templates"
     result = streamd("train", manifest, "--out", tmp_path / "m", *options, timeout=TRAINING_S)
     assert result.returncode == 0, result.stderr
     assert "left out, with under 3 speakers: arabic" in result.stderr
@@ -123,6 +135,7 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
         'Trained on data under CC-BY. Its expert is cut from "openai/whisper-tiny", '
         "whose licence holds too."
     )
+    assert [len(template) for template in spec["fusion"]["templates"]] == [3, 3]
     assert Classifier(tmp_path / "m").labels == ("british_irish", HOME)
 
     own, shipped = (
@@ -177,16 +190,45 @@ def test_a_write_that_stops_anywhere_leaves_a_whole_model(tmp_path, monkeypatch,
     assert Classifier(tmp_path / "first").classify(CLIP).model == "new"
 
 
-def test_distilling_moves_every_weight_and_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
+@pytest.fixture
+def lessons(tmp_path, monkeypatch):
     monkeypatch.setattr(sounds, "_SYNTHETIC_SOUNDS", 30)
     monkeypatch.setattr(batches, "_CHANNELS", 10)
-    monkeypatch.setattr(distil, "_ROWS", 3)
     monkeypatch.setattr(tape, "_MIN_SPEECH_S", 4)
     listed = [{"path": clip, "accent": i, "speaker": i} for i, clip in enumerate(CLIPS)]
     clips = read_corpus(write_manifest(tmp_path, listed))
     recorded = tape.record(clips, ("0", "1", "2"), Stages(tmp_path), {})
     steps, material = len(recorded.speech), batches.Material(recorded, [], [])
     targets = teacher.Targets(torch.randn(steps, teacher.COMPONENTS), torch.randn(steps, 3))
+    return material, targets
+
+
+def test_tuning_brings_the_expert_nearer_its_teacher_and_keeps_its_first_layer(
+    lessons, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(descent, "_WARM_UP_STEPS", 1)
+    monkeypatch.setattr(tune, "_ROWS", 2)
+    material, targets = lessons
+    # This teacher tells the three voices apart.
+    targets.components[:] = targets.components[:3][material.tape.speaker]
+    embedder = expert.Embedder(*whisper.load("openai/whisper-tiny", (2,)))
+    before = [layer.fc1.weight.clone() for layer in embedder.layers]
+    tune.tune(embedder, material, targets, 20, tmp_path / "tuned.pt")
+    assert [
+        torch.equal(w, layer.fc1.weight) for w, layer in zip(before, embedder.layers, strict=True)
+    ] == [True, False]
+    samples, source = tune._Windows(material, [9]).draw(12)
+    student = tune._Student(embedder, 3, samples)
+    student.load_state_dict(torch.load(tmp_path / "tuned.pt")[1])
+    errors = student(samples)[0] - targets.components[source]
+    assert errors.square().mean() < 0.8 * targets.components.square().mean()
+
+
+def test_distilling_moves_every_weight_and_goes_on_from_its_checkpoint(
+    lessons, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(distil, "_ROWS", 3)
+    material, targets = lessons
     first, same, further = (
         distil.distil(material, targets, steps, tmp_path / "student.pt").state_dict()
         for steps in (2, 2, 3)

@@ -17,7 +17,6 @@ class Watch:
 
     def __init__(self, subscriber: Subscriber, accents: Iterable[str]) -> None:
         self._subscriber, self._accents = subscriber, list(accents)
-        self._instances: set[str] = set()  # Several daemons may publish through one proxy.
         self._seen_at = -math.inf
         self.died_at = -math.inf  # The last daemon to be replaced had gone by then.
         if status := subscriber.receive(1.5 * wire.STATUS_EVERY_S):
@@ -32,8 +31,9 @@ class Watch:
 
     def _see(self, status: Message) -> None:
         last_at, self._seen_at = self._seen_at, time.monotonic()
-        if status["instance"] not in self._instances:
-            self._instances.add(status["instance"])
+        if status["restarted"]:
+            _log.info("the daemon has restarted")
+        if status["restarted"] or last_at == -math.inf:
             self.died_at = last_at + wire.STATUS_EVERY_S
             known = list(dict.fromkeys(status.get("accents", []) + status.get("routes", [])))
             for accent in self._accents:

@@ -23,7 +23,7 @@ def trained(clips, *flags):
     """What `streamd train` with these flags makes of `clips`, without holding any out to test."""
     job = job_of(train.make_context("train", ["clips", "--out", "study", *flags]))
     base = Model(job.base) if job.recipe == "adapt" else None
-    return opened(*fit(job, Data(labels_of(clips), clips, [], True, [], []), base, STAGES)[:3])
+    return opened(*fit(job, Data(labels_of(clips), clips, [], True, [], [], []), base, STAGES)[:3])
 
 
 def call(clip):

@@ -85,7 +85,7 @@ def calibrate(spec: Spec, heard: list[Heard], rule: Rule = "weighted", crisp: bo
     """`spec` with fitted fusion, and the lowest threshold at which decisions are precise enough."""
     spec = fit_fusion(spec, heard, rule, crisp)
     for percent in range(64, 92, 2):
-        thresholds = replace(spec.thresholds, decide=percent / 100, keep=(percent - 25) / 100)
+        thresholds = replace(spec.thresholds, decide=percent / 100, keep=(percent - 30) / 100)
         spec = replace(spec, thresholds=thresholds)
         if _precision(spec, heard) >= _PRECISION:
             break

@@ -78,6 +78,7 @@ def _recipe(job: Job) -> str:
     if job.expert:
         tuned = f", tuned likewise for {job.expert_steps:,} steps" * bool(job.expert_steps)
         expert = f" The expert is {_whisper(*job.expert)}{tuned}, under a new head."
+        expert += " That is taught to be unsure of another language." * bool(job.foreign)
     return (
         f"The network is distilled from {teachers} for {job.steps:,} steps, from random weights. "
         f"Its speech labels are model-labelled, by Silero VAD.{expert} "

@@ -19,6 +19,7 @@ class Data:
     test_was_given: bool
     noises: list[Clip]
     rooms: list[Clip]
+    foreign: list[Clip]
 
     def of(self, split: str) -> list[Clip]:
         return [clip for clip in self.fitted if clip.split == split]
@@ -39,12 +40,12 @@ def select(job: Job) -> Data:
     if job.recipe != "adapt":
         one_in = 2 if job.recipe == "templates" else _VALIDATION_ONE_IN
         clips = selection.hold_out(clips, "validation", one_in, job.train_only)
-    noises, rooms = (
+    noises, rooms, foreign = (
         selection.licensed(read_sounds(source, "train"), job.licences)
-        for source in (job.noise, job.rooms)
+        for source in (job.noise, job.rooms, job.foreign)
     )
     fitted = [clip for clip in clips if clip.split != "test"]
     if job.recipe != "distil":
         fitted = adapt.enough_speakers(fitted)
     held_out = [clip for clip in clips if clip.split == "test" and clip.accent]
-    return Data(selection.labels_of(clips), fitted, held_out, bool(test), noises, rooms)
+    return Data(selection.labels_of(clips), fitted, held_out, bool(test), noises, rooms, foreign)

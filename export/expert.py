@@ -79,7 +79,7 @@ class Embedder(nn.Module):
         hidden, kept = hidden + self._positions[: hidden.shape[1]], []
         for depth, layer in enumerate(self.layers, 1):
             if depth == _FIRST_HALVED_LAYER:
-                hidden = (hidden[:, 0::2] + hidden[:, 1::2]) / 2
+                hidden = (hidden[:, :-1:2] + hidden[:, 1::2]) / 2
             hidden = layer(hidden, None)
             if depth in self._kept:
                 kept.append(F.layer_norm(hidden, self._positions.shape[1:]))

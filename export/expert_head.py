@@ -55,7 +55,10 @@ class Examples:
         self.accents, self.speakers = tape.accent[steps.numpy()], tape.speaker[steps.numpy()]
         self._labels = len(tape.labels)
 
-    def fitted(self, rows: np.ndarray | slice = np.s_[:]) -> bytes:
-        """The expert, with a head fitted on these windows."""
+    def fitted(
+        self, rows: np.ndarray | slice = np.s_[:], foreign: "Examples | None" = None
+    ) -> bytes:
+        """The expert, with a head fitted on these windows, and to be unsure of the `foreign`."""
         examples = self.embeddings[rows], self.accents[rows], self.speakers[rows]
-        return with_head(self._expert, *fit_head(*examples, self._labels, _WEIGHT_DECAY))
+        head = fit_head(*examples, self._labels, _WEIGHT_DECAY, foreign and foreign.embeddings)
+        return with_head(self._expert, *head)

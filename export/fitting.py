@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_FOREIGN_WEIGHT = 0.2  # All the labels together have 1.
+
 
 def balanced_weights(accents: np.ndarray, speakers: np.ndarray) -> Tensor:
     """Weights that sum to 1, equally for each class, and that favour no talkative speaker much."""
@@ -28,17 +30,29 @@ def minimise(parameters: list[Tensor], loss: Callable[[], Tensor]) -> None:
 
 
 def fit_head(
-    means: Tensor, accents: np.ndarray, speakers: np.ndarray, labels: int, decay: float
+    means: Tensor,
+    accents: np.ndarray,
+    speakers: np.ndarray,
+    labels: int,
+    decay: float,
+    foreign: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Class-balanced logistic regression: (matrix [width, labels], bias)."""
+    """Class-balanced logistic regression: (matrix [width, labels], bias).
+
+    It is taught that all the labels are alike in the `foreign` rows.
+    """
     centre, scale = means.mean(0), means.std(0) + 1e-6
     inputs, weights = (means - centre) / scale, balanced_weights(accents, speakers)
+    outside = None if foreign is None else (foreign - centre) / scale
     matrix = torch.zeros(means.shape[1], labels, requires_grad=True)
     bias = torch.zeros(labels, requires_grad=True)
 
     def loss() -> Tensor:
         errors = F.cross_entropy(inputs @ matrix + bias, torch.tensor(accents), reduction="none")
-        return errors @ weights + decay * matrix.square().sum()
+        total = errors @ weights + decay * matrix.square().sum()
+        if outside is not None:
+            total -= _FOREIGN_WEIGHT * (outside @ matrix + bias).log_softmax(1).mean()
+        return total
 
     minimise([matrix, bias], loss)
     unscaled = matrix.detach() / scale[:, None]

@@ -36,7 +36,8 @@ def uncalibrated(
         features=form.Features(rate=RATE, block_frames=BLOCK_FRAMES),
         network=form.NetworkFile(file="network.onnx", delay_frames=DELAY_STEPS * STEP_FRAMES),
         members=tuple(form.Member(member, 1 / len(MEMBERS)) for member in MEMBERS),
-        fusion=form.Fusion(bias=(0.0,) * len(labels), doubt_s=1.0, fade_s=10.0),
+        # An expert needs less speech to be sure, so its model can follow a new speaker sooner.
+        fusion=form.Fusion(bias=(0.0,) * len(labels), doubt_s=1.0, fade_s=6.0 if expert else 10.0),
         thresholds=form.Thresholds(
             speech_start=0.9,
             speech_continue=0.5,

@@ -24,6 +24,7 @@ class Job:
     groups: tuple[str, ...]
     fusion: Rule
     crisp: bool
+    foreign: Path | None
     noise: Path | None
     rooms: Path | None
     about: Path | None

@@ -1,5 +1,6 @@
 """The recipes: from a job's clips to ONNX files and their calibrated rules."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ class Trained(NamedTuple):
 
 
 def _licence(job: Job, data: Data, base: Model | None) -> str:
-    clips = data.fitted + data.noises + data.rooms
+    clips = data.fitted + data.noises + data.rooms + data.foreign
     names = sorted({selection.licence_name(clip.licence) or "unstated terms" for clip in clips})
     terms = f"Trained on data under {', '.join(names)}."
     if any("NC" in name.split("-") for name in names):
@@ -81,6 +82,12 @@ def _embedder(name: str, layers: tuple[int, ...]) -> expert.Embedder:
     return expert.Embedder(*load(name, layers))
 
 
+def _foreign(headless: bytes, data: Data, stages: Stages) -> Examples:
+    """As a corpus of one class, in which each clip is a speaker."""
+    clips = [replace(c, accent="foreign", speaker=str(i)) for i, c in enumerate(data.foreign)]
+    return Examples(headless, *_material(clips, {}, replace(data, labels=("foreign",)), stages))
+
+
 def _distil(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     clips, sounds, heavy = data.of("train"), describe(data.noises + data.rooms), b""
     embedder = job.expert and _embedder(*job.expert)
@@ -94,7 +101,9 @@ def _distil(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
         checkpoint = stages.given(job.encoders, job.expert, job.expert_steps, sounds).path("tuned")
         tune(embedder, material, targets, job.expert_steps, checkpoint)
         speech = np.resize(telephone(next(make_trials(clips)).samples), WINDOW_SAMPLES)
-        heavy = Examples(expert.export(embedder, speech), material, stages.given(sounds)).fitted()
+        headless, stages = expert.export(embedder, speech), stages.given(sounds)
+        foreign = _foreign(headless, data, stages) if data.foreign else None
+        heavy = Examples(headless, material, stages).fitted(foreign=foreign)
     return _validated(spec, exported, heavy, data)
 
 

@@ -25,7 +25,7 @@ def train(job: Job) -> None:
     base = Model(job.base) if job.recipe == "adapt" else None
     data = select(job)
     sounds = read_sounds(job.noise, "test"), read_sounds(job.rooms, "test")
-    for clips in data.fitted + data.test, data.noises, data.rooms, *sounds:
+    for clips in data.fitted + data.test, data.noises, data.rooms, data.foreign, *sounds:
         check_readable(sorted(clips, key=lambda clip: clip.row))
     work = job.work or job.out / ".training"
     work.mkdir(parents=True, exist_ok=True)

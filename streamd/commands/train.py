@@ -14,7 +14,7 @@ _NETWORKS, _ENSEMBLES = ("mfcc-rnn", "formant-rnn", "spec-cnn"), ("voting", "tem
 _RECIPES = *_OWN, *_NETWORKS, "svm", *_ENSEMBLES
 _RECIPES_OF_OPTIONS = {
     "base": ("adapt",),
-    **dict.fromkeys(("encoders", "expert", "steps", "expert_steps"), ("distil",)),
+    **dict.fromkeys(("encoders", "expert", "steps", "expert_steps", "foreign"), ("distil",)),
     "licences": _RECIPES[1:],
     "epochs": _NETWORKS,
     "groups": ("svm", *_ENSEMBLES),
@@ -50,6 +50,8 @@ def job_of(context: click.Context) -> Any:
     if (outputs := options.pop("outputs")) and options["fusion"] == "weighted":
         raise click.UsageError("--outputs belongs to fusion by voting or templates")
     options["crisp"] = outputs == "crisp" if outputs else recipe in _ENSEMBLES
+    if options["foreign"] and not options["expert"]:
+        raise click.UsageError("--foreign teaches the expert, so it needs --expert")
     if options["expert_steps"] is None:
         options["expert_steps"] = options["steps"] // 4
     options["groups"] = tuple(group for group in _GROUPS if group in options["groups"])
@@ -122,6 +124,9 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
 )
 @click.option(
     "--train-only", multiple=True, metavar="CORPUS", help="Hold out none of its speakers."
+)
+@click.option(
+    "--foreign", type=PATH, metavar="MANIFEST_OR_DIR", help="Speech for the expert to be unsure of."
 )
 @sounds
 @click.option("--about", type=PATH, metavar="FILE.md", help="Text to add to the card.")

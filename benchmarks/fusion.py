@@ -1,0 +1,63 @@
+"""The shipped members under each fusion rule, cross-validated over the validation speakers.
+
+Usage: python -m benchmarks.fusion DATA
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from export.calibrate import events_of, fit_fusion
+from export.folder import uncalibrated
+from export.hearing import hear
+from export.manifest import read_corpus
+from export.selection import hold_out
+from export.trials import make_trials
+from streamd.events import Posterior
+from streamd.inference.model import Model
+
+from .study import balanced, credit
+from .timing import print_rows
+
+FOLDS = 5
+RULES = [
+    ("weighted", False),
+    *((r, crisp) for r in ("voting", "templates") for crisp in (True, False)),
+]
+
+
+def last_posterior(spec, heard):
+    return [*[e for e in events_of(spec, heard) if isinstance(e, Posterior)][-1].posterior.values()]
+
+
+def main(data):
+    clips = hold_out(
+        read_corpus(data / "english/manifest.csv"), "validation", 8, ["common_voice_2017"]
+    )
+    clips, rows = [clip for clip in clips if clip.split == "validation"], []
+    for model in map(Model, ("default", "light")):
+        spec = uncalibrated("", model.spec.labels, "", bool(model.spec.expert))
+        heard = [own for own in hear(model, make_trials(clips)) if len(own.speech)]
+        speakers = sorted({(own.accent, own.speaker) for own in heard})
+        folds = np.array([speakers.index((own.accent, own.speaker)) % FOLDS for own in heard])
+        accents, cells = np.array([own.accent for own in heard]), []
+        for rule in RULES:
+            others = (
+                [h for h, f in zip(heard, folds, strict=True) if f != k] for k in range(FOLDS)
+            )
+            fitted = [fit_fusion(spec, own, *rule) for own in others]
+            found = np.array(
+                [last_posterior(fitted[f], h) for h, f in zip(heard, folds, strict=True)]
+            )
+            loss = balanced(-np.log(found[np.arange(len(found)), accents]), accents)
+            cells.append(f"{balanced(credit(found, accents), accents):.2f}, {loss:.2f}")
+        rows.append([f"`{model.spec.name}`", *cells])
+    print(f"{len(speakers)} speakers: balanced accuracy, log loss")
+    print_rows(
+        ["", *(("crisp " if c else "soft ") * (r != "weighted") + r for r, c in RULES)], rows
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

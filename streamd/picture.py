@@ -41,7 +41,7 @@ def _posterior(axes: Axes, found: Explanation) -> None:
         axes.step(times_s, [chances(p)[name] for p in found.posteriors], where="post")[0]
         for name in names
     ]
-    axes.set(ylabel="posterior", ylim=(0, 1))
+    axes.set(ylabel="posterior", ylim=(0, 1.03))
     labels = [f"{last[name]:.2f} {printable(name)[:30]}" for name in names]
     axes.legend(lines, labels, fontsize="small", **_LEGEND)
 

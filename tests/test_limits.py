@@ -39,7 +39,7 @@ def test_what_is_too_big_is_refused_under_a_memory_cap(classifier, watched, deal
         (msgpack.packb(head | {"rate": 768_001}), "768000"),
         (msgpack.packb(head | {"channels": 2**40}), "64"),
         (msgpack.packb(head | {"audio": bytes(61 * 8000), "end": True}), "60 s"),
-        (b"\x81\xa1x" + b"\x91" * 1_000_000, "recursion"),
+        (b"\x81\xa1x" + b"\x91" * 1_000_000, "while deserializing"),
         (b"\x81\xa1x\xdd\xff\xff\xff\xff", "truncated"),  # It claims four billion items.
         (b"\x81\xa5audio\xc6\xff\xff\xff\xff", "truncated"),
     ):
@@ -55,7 +55,7 @@ def test_what_is_too_big_is_refused_under_a_memory_cap(classifier, watched, deal
         with pytest.raises(ConnectionClosed):
             plain.send([bytes(1 << 19)] * 600)
             plain.recv()
-    with call(running, "") as twilio, pytest.raises(ConnectionClosed, match="recursion"):
+    with call(running, "") as twilio, pytest.raises(ConnectionClosed, match="while deserializing"):
         twilio.send('{"x":' + "[" * 1_000_000)
         twilio.recv()
     with pytest.raises((InvalidHandshake, ConnectionClosed, OSError)):

@@ -3,10 +3,10 @@
 import contextlib
 import json
 import mmap
-import os
 import select
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -30,24 +30,18 @@ class Microphone(Source):
 
     def __init__(self, name: str) -> None:
         self._name, self._heard_at = name or "default", time.monotonic()
-        self._memory = os.memfd_create("streamd-ring")
+        # In memory, and with no name. Some builds of Python lack `os.memfd_create`.
+        self._memory = tempfile.TemporaryFile(dir="/dev/shm")  # noqa: SIM115
         self._ring: Ring | None = None
         self._failure: StreamdError | None = None
-        arguments = name, str(self._memory), str(_RING_S)
-        try:
-            self._process = self._start(arguments)
-        except OSError:
-            os.close(self._memory)
-            raise
-
-    def _start(self, arguments: tuple[str, ...]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
+        arguments = name, str(self._memory.fileno()), str(_RING_S)
+        self._process = subprocess.Popen(
             [sys.executable, "-m", "streamd.sources.capture", *arguments],
             cwd=Path(__file__).parents[2],  # So that it is this copy of streamd.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # ALSA has much to say at each attempt.
-            pass_fds=[self._memory],
+            pass_fds=[self._memory.fileno()],
             start_new_session=True,
         )
 
@@ -71,7 +65,7 @@ class Microphone(Source):
             self._failure = (Unusable if report.get("lasting") else StreamdError)(cause)
             return
         self._name, self.rate, self._channels = report["name"], report["rate"], report["channels"]
-        self._ring, self._heard_at = Ring(mmap.mmap(self._memory, 0)), time.monotonic()
+        self._ring, self._heard_at = Ring(mmap.mmap(self._memory.fileno(), 0)), time.monotonic()
         self._ring.read()
 
     def read(self) -> np.ndarray:
@@ -89,4 +83,4 @@ class Microphone(Source):
         self._process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):  # It is stuck in a driver.
             self._process.communicate(timeout=_REAPING_S)
-        os.close(self._memory)
+        self._memory.close()

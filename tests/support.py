@@ -158,9 +158,6 @@ class SoundServer:
         (folder / "alsa.conf").write_text(
             'pcm.default { type pulse device "mic.monitor" }\n'
             'pcm.Kiosk { type pulse device "mic.monitor" }\n'
-            # This one gives silence, and only in as many channels as it binds.
-            "pcm.Stereo { type multi slaves.a { pcm { type null } channels 2 }\n"
-            "  bindings [ { slave a channel 0 } { slave a channel 1 } ] }\n"
         )
         self.env = os.environ | {
             **dict.fromkeys(["HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME"], str(folder)),

@@ -121,6 +121,10 @@ def test_the_daemon_ends_and_leaves_no_process_though_the_sound_server_is_frozen
 
 
 def test_a_device_that_refuses_mono_is_heard(sound_server, watched):
+    with open(sound_server.env["ALSA_CONFIG_PATH"], "a") as config:
+        # It gives silence, and only in as many channels as it binds.
+        config.write("pcm.Stereo { type multi slaves.a { pcm { type null } channels 2 }\n")
+        config.write("bindings [ { slave a channel 0 } { slave a channel 1 } ] }\n")
     running, listener = watched("--input", "mic:Stereo", "--model", "light", env=sound_server.env)
     listener.until("status/", lambda message: message["input_state"] == "running")
     running.process.terminate()
@@ -145,4 +149,7 @@ def test_devices_are_listed_and_a_name_that_fits_none_or_several_gets_the_list(
     assert "Kiosk  (" in streamd("devices", env=sound_server.env).stdout
     _, listener = watched("--input", "mic:USB", env=sound_server.env)
     assert re.search('"USB".*"Kiosk"', listener.until("status/")["input_error"])
-    assert_refused(streamd("run", "--input", "mic:o", env=sound_server.env), "several", '"Kiosk"')
+    with open(sound_server.env["ALSA_CONFIG_PATH"], "a") as config:
+        config.write("pcm.Kiosk2 { type pulse }\n")
+    result = streamd("run", "--input", "mic:kio", env=sound_server.env)
+    assert_refused(result, "several", '"Kiosk"')

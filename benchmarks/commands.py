@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import soundfile
 from support import STREAMD, Daemon, SoundServer, pcm
 
@@ -19,6 +20,7 @@ from streamd import Subscriber
 from .timing import CLIP_S, speech
 
 RATE = 16000
+_REST_S = 20
 # A small launcher, because a child's peak memory starts from that of the process that forks it.
 _MEASURE = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -36,8 +38,12 @@ def at_rest(name: str, *args: str, env: dict[str, str]) -> None:
     start = time.perf_counter()
     daemon = Daemon(*args, env=env).wait_until_ready()
     ready_s = time.perf_counter() - start
-    with Subscriber(daemon.endpoint, "status/") as subscriber:
-        load = np.mean([next(subscriber)["load"] for _ in range(10)][2:])
+    process, spent_s = psutil.Process(daemon.process.pid), []
+    with Subscriber(daemon.endpoint, "status/"):
+        for wait_s in 3, _REST_S:
+            time.sleep(wait_s)
+            spent_s.append(sum(sum(p.cpu_times()[:2]) for p in (process, *process.children())))
+    load = (spent_s[1] - spent_s[0]) / _REST_S
     daemon.close()
     print(f"| {name} | ready in {ready_s:.1f} s, then {load:.1%} of a core |", flush=True)
 
@@ -60,6 +66,7 @@ def main(data: Path, folder: Path) -> None:
         at_rest("`run` on a silent microphone", env=server.env)
     command("`--help`", "--help")
     command(f"`classify`, one file of {CLIP_S} s", "classify", folder / "one.wav")
+    command("`explain`, the same", "explain", folder / "one.wav", "--out", folder / "a.png")
     command("`classify`, 1,000 files of 3 s", "classify", folder / "short")
     command("`classify`, one file of 3 hours", "classify", folder / "long.wav")
     command("`classify --model light`, the same", "classify", "--model=light", folder / "long.wav")

@@ -60,5 +60,6 @@ class Examples:
     ) -> bytes:
         """The expert, with a head fitted on these windows, and to be unsure of the `foreign`."""
         examples = self.embeddings[rows], self.accents[rows], self.speakers[rows]
-        head = fit_head(*examples, self._labels, _WEIGHT_DECAY, foreign and foreign.embeddings)
+        unsure = foreign.embeddings if foreign else None
+        head = fit_head(*examples, self._labels, _WEIGHT_DECAY, unsure)
         return with_head(self._expert, *head)

@@ -44,12 +44,18 @@ def trials(data):
     return list(make_trials(clips))
 
 
-@pytest.mark.parametrize(("name", "least"), [("light", 0.68), ("default", 0.76)])
+@pytest.mark.parametrize(("name", "least"), [("light", 0.68), ("default", 0.8)])
 def test_a_shipped_model_scores_what_its_card_says_on_unheard_speakers(trials, name, least):
     stated = re.search(r"accuracy is ([.\d]+)", (ROOT / f"models/{name}/README.md").read_text())[1]
     assert (found := accuracy(name, trials)) >= least
     assert found == pytest.approx(float(stated), abs=0.01)
     assert accuracy(name, trials, accents=["north_american", "british_irish"]) >= 0.85
+
+
+def test_mandarin_speech_is_seldom_given_an_accent_of_english(data):
+    clips = [c for c in read_corpus(data / "mandarin/manifest.csv") if c.split == "test"]
+    streams = listen(Engine(Model("default")), [telephone(t.samples) for t in make_trials(clips)])
+    assert len(streams) > 15 and sum(bool(events[-1].accent) for events in streams) <= 2
 
 
 def test_recorded_noise_and_music_get_no_decision(data):

@@ -1,9 +1,11 @@
 """Calibration, on evidence whose true worth is known."""
 
+import numpy as np
 import pytest
 import torch
 
 from export.calibrate import calibrate
+from export.fitting import fit_head
 from export.folder import uncalibrated
 from export.hearing import Heard
 
@@ -46,3 +48,16 @@ def test_a_few_speakers_heard_rightly_are_no_ground_for_certainty():
     spec = calibrate(SPEC, heard(4, 3, (0.1, 0.1)))
     assert max(member.weight for member in spec.members) < 2.5
     assert spec.thresholds.decide == 0.9
+
+
+def test_a_head_that_is_shown_foreign_rows_is_unsure_of_them_and_still_right_on_the_rest():
+    torch.manual_seed(0)
+    accents = np.arange(200) % 2
+    rows = torch.randn(200, 2) + torch.tensor([[3.0, 0], [-3, 0]])[accents]
+    foreign = torch.randn(100, 2) + torch.tensor([3.0, 10])
+    sureness = []
+    for shown in None, foreign:
+        matrix, bias = fit_head(rows, accents, np.arange(200), 2, 0.01, shown)
+        assert np.mean((rows @ matrix + bias).argmax(1).numpy() == accents) > 0.95
+        sureness.append((foreign @ matrix + bias).softmax(1).amax(1).mean())
+    assert sureness[0] > 0.85 and sureness[1] < 0.8

@@ -11,7 +11,6 @@ import soxr
 from tqdm import tqdm
 
 from streamd.errors import StreamdError
-from streamd.samples import to_mono
 from streamd.sources.files import AudioFile
 
 from .manifest import Clip, where
@@ -39,7 +38,7 @@ def check_readable(clips: Sequence[Clip]) -> None:
 
 def read_audio(path: Path, rate: int = RATE, seconds: float | None = None) -> np.ndarray:
     with AudioFile(path) as file:
-        samples = np.concatenate([to_mono(block) for block in file.blocks(seconds)])
+        samples = file.mono(seconds)
     return soxr.resample(samples, file.rate, rate)
 
 

@@ -31,7 +31,7 @@ def _fit_weights(spec: Spec, cases: Cases) -> Spec:
     bias = torch.zeros(len(spec.labels), requires_grad=True)
     logs = torch.zeros(3, requires_grad=True)  # Of the doubt, and the expert's weight and worth.
     network_s, expert_s = cases.network_s[:, None] * bool(spec.members), cases.expert_s[:, None]
-    prior = 0.5 / (cases.speakers.max() + 1)
+    prior = cases.prior
 
     def loss() -> Tensor:
         doubt_s, weight, worth = logs.exp()

@@ -63,6 +63,11 @@ class Cases(NamedTuple):
     expert_s: Tensor
     expert_sum: Tensor
 
+    @property
+    def prior(self) -> float:
+        """How hard a fitted scale is held near 1: the fewer the speakers, the harder."""
+        return 0.5 / (int(self.speakers.max()) + 1)
+
 
 def _sums(spec: Spec, heard: Heard, length_s: float) -> tuple[Tensor, ...]:
     block_s = spec.features.block_frames / FRAME_RATE

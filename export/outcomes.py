@@ -14,6 +14,7 @@ from streamd.events import Decision, Event, Posterior
 from streamd.inference.model import Model
 from streamd.replay import alone
 from streamd.routing import Routing
+from streamd.saliency import chances
 
 from .audio import RATE, progress
 from .conditions import Condition
@@ -50,7 +51,7 @@ class Outcome:
 def _guess(event: Posterior | None) -> Guess:
     if not event:
         return Guess("", 0)
-    return Guess(*max((event.routes or event.posterior).items(), key=lambda item: item[1]))
+    return Guess(*max(chances(event).items(), key=lambda item: item[1]))
 
 
 def _posteriors(events: list[Event]) -> list[Posterior]:

@@ -45,7 +45,7 @@ def fit_rule(spec: Spec, cases: Cases, rule: Rule, crisp: bool) -> Spec:
     seconds = torch.cat([own_s[:, None].expand(sums.shape[:2]) for own_s, sums in parts], 1)
     means = torch.cat([sums for _, sums in parts], 1) / seconds[..., None].clamp(min=1e-9)
     log_weights, logs = (torch.zeros(n, requires_grad=True) for n in (means.shape[1], 2))
-    prior = 0.5 / len(np.unique(cases.speakers))
+    prior = cases.prior
 
     def loss_alone() -> torch.Tensor:
         truth = cases.accents[:, None].expand(seconds.shape)

@@ -107,11 +107,8 @@ class Engine:
 
     def reset(self, name: str) -> list[Event]:
         """Make the stream as new, though still muted. Queued audio goes, and a decision lapses."""
-        old = self._stream(name)
-        self._streams[name] = self._new_stream(name, old.rate, old.new_speaker_after_s)
-        self._queued.pop(name, None)
-        self.mute(name, old.decider.muted)
-        return old.decider.forget(old.backlog.received_s)
+        old = self._remove(name)
+        return self._succeed(old, old.new_speaker_after_s, first_sample=0)
 
     def close(self, name: str, reason: str) -> list[Event]:
         """Process the rest of the stream. The last event is its `End`."""
@@ -133,8 +130,15 @@ class Engine:
         """The stream goes on in another engine, with a new speaker. A decision lapses."""
         old = self._remove(name)
         first_sample = old.first_sample + old.backlog.received_samples
-        to._streams[name] = to._new_stream(name, old.rate, new_speaker_after_s, first_sample)
-        to.mute(name, old.decider.muted)
+        return to._succeed(old, new_speaker_after_s, first_sample)
+
+    def _succeed(
+        self, old: Stream, new_speaker_after_s: float | None, first_sample: int
+    ) -> list[Event]:
+        """Put a new stream in the place of one that was removed."""
+        name = old.name
+        self._streams[name] = self._new_stream(name, old.rate, new_speaker_after_s, first_sample)
+        self.mute(name, old.decider.muted)
         return old.decider.forget(old.backlog.received_s)
 
     def _remove(self, name: str) -> Stream:

@@ -79,6 +79,8 @@ class _Profile:
         self._sums = np.zeros((len(self._scales), len(spec.labels)))
         self._weights_s = np.zeros(len(self._scales))
         self._speech_s = 0.0
+        by_templates = spec.fusion.rule == "templates"
+        self._templates = np.array(spec.fusion.templates) if by_templates else None
 
     def add_block(self, seconds: float, logits: Any) -> None:
         self._sums *= self._fade
@@ -93,8 +95,7 @@ class _Profile:
     def scores(self) -> list[float]:
         fusion, heard = self._fusion, self._weights_s > 0
         means = self._sums / np.where(heard, self._weights_s, 1)[:, None]
-        templates = np.array(fusion.templates) if fusion.rule == "templates" else None
-        found = support(outputs(self._scales * means, fusion.crisp), templates, heard)
+        found = support(outputs(self._scales * means, fusion.crisp), self._templates, heard)
         trust = self._speech_s / (self._speech_s + fusion.doubt_s)
         return ((fusion.sharpness * found + fusion.bias) * trust).tolist()
 

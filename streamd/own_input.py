@@ -9,7 +9,6 @@ from contextlib import suppress
 from .config import MICROPHONE_NEW_SPEAKER_AFTER_S, Config
 from .errors import StreamdError
 from .pcm import Format
-from .sources import microphone
 from .sources.devices import Unusable
 from .sources.microphone import Microphone
 from .sources.paced import PacedFile
@@ -58,14 +57,14 @@ class OwnInput:
     def start(self, board: Switchboard, ended: Callable[[], None]) -> None:
         self._board, self._ended, self._spoke_at = board, ended, time.monotonic()
         if self._device is not None:
-            board.reserved, board.before_input_control = microphone.STREAM, self._catch_up
+            board.reserved, board.before_input_control = Microphone.stream, self._catch_up
         if self._source:
             self._read()
 
     def status(self) -> dict[str, object]:
         source, missing = self._source, self._device is not None and not self._is_heard
         return {
-            "input": microphone.STREAM if missing else source and source.stream,
+            "input": Microphone.stream if missing else source and source.stream,
             "input_state": "missing" if missing else "running" if source else "none",
             "input_error": self._error or None,
             "overruns": self._overruns + (source.overruns if source else 0),

@@ -41,16 +41,13 @@ def explain(
     """Draw what a file's verdict rests on, and list the most telling stretches."""
     picture = import_with("explain", "streamd.picture")
 
-    import numpy as np
-
     from .. import saliency
     from ..inference.model import Model
     from ..routing import Routing
-    from ..samples import to_mono
     from ..sources.files import AudioFile
 
     with AudioFile(path) as file:
-        mono = np.concatenate([to_mono(block) for block in file.blocks(seconds)])
+        mono = file.mono(seconds)
     loaded = Model(model)
     routing = Routing(loaded.spec.labels, **choices)
     try:

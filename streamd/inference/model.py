@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 
 from ..errors import StreamdError
+from ..features.backlog import SAMPLE_BYTES
 from ..features.layout import COLUMNS, FRAME_RATE
 from ..features.table import named
 from ..features.utterance import statistics
@@ -143,7 +144,7 @@ class Model:
     def expert_frame_bytes(self) -> int:
         """What the expert takes of each frame: its samples, or else its columns."""
         hop_samples = self.spec.features.rate // FRAME_RATE
-        return 4 * (hop_samples if self.expert_input == "samples" else COLUMNS)
+        return SAMPLE_BYTES * (hop_samples if self.expert_input == "samples" else COLUMNS)
 
     def silent_window(self) -> list[bytes]:
         """A whole window for the expert, if there is one."""

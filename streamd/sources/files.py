@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 
 from ..errors import StreamdError
-from ..samples import check_format
+from ..samples import check_format, to_mono
 
 _AV_SUFFIXES = {".m4a", ".mp4", ".aac", ".webm", ".mka"}
 _SUFFIXES = _AV_SUFFIXES | {
@@ -138,6 +138,10 @@ class AudioFile:
                 position_s,
                 error,
             )
+
+    def mono(self, seconds: float | None = None) -> np.ndarray:
+        """All of `blocks` at once."""
+        return np.concatenate([to_mono(block) for block in self.blocks(seconds)])
 
     def blocks(self, seconds: float | None = None) -> Iterator[np.ndarray]:
         """The audio, or its first `seconds`, in blocks long enough to process efficiently."""

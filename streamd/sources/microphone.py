@@ -17,7 +17,6 @@ from .devices import Unusable
 from .ring import Ring
 from .source import Source
 
-STREAM = "mic"
 _RING_S = 10
 _STALL_S, _OPENING_S = 3, 10
 _REAPING_S = 0.2
@@ -26,7 +25,7 @@ _REAPING_S = 0.2
 class Microphone(Source):
     """It opens in the background. Once it has raised an error, close it."""
 
-    stream = STREAM
+    stream = "mic"
 
     def __init__(self, name: str) -> None:
         self._name, self._heard_at = name or "default", time.monotonic()

@@ -1,4 +1,5 @@
 import shutil
+import signal
 from contextlib import ExitStack, closing
 
 import hypothesis
@@ -10,6 +11,8 @@ from support import DATA, Daemon, Listener, SoundServer, write_toy_model
 
 import streamd
 
+# A shell's background job ignores SIGINT, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20)
 hypothesis.settings.load_profile("quick")
 

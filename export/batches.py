@@ -1,5 +1,6 @@
 """Training batches: stretches of the tape as a caller might sound, through the real kernels."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import soxr
 from streamd.features.analyser import Analyser
 
 from .audio import RATE, STEP_SAMPLES, mu_law
-from .channels import log_uniform, random_channel
+from .channels import log_uniform, random_channel, synthetic_room
 from .network import DELAY_STEPS, STEP_FRAMES
 from .sounds import non_speech_tape
 from .tape import Tape
@@ -36,6 +37,7 @@ _SOURCE_SAMPLES = (
     54000,
 )
 _CHANNELS = 2000
+_MORE_ROOMS_ONE_IN = 4
 
 
 class Batch(NamedTuple):
@@ -63,6 +65,16 @@ class Material:
         shares = np.bincount(tape.accent[labelled], weights[labelled])
         self.prior = shares / shares.sum()
         self.cumulative = np.cumsum(weights) / weights.sum()
+
+    def in_more_rooms(self) -> "Material":
+        """A copy in which some of the channels lead through a synthetic room as well."""
+        changed, rng = copy.copy(self), np.random.default_rng(1)
+        changed.channels = list(self.channels)
+        for i in range(0, _CHANNELS, _MORE_ROOMS_ONE_IN):
+            room = synthetic_room(rng)
+            response = scipy.fft.rfft(room / np.linalg.norm(room), _SAMPLES)
+            changed.channels[i] = self.channels[i] * response
+        return changed
 
 
 class Batches:

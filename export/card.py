@@ -61,6 +61,10 @@ def _whisper(name: str, layers: tuple[int, ...]) -> str:
     return _text(name) + (f" (layers {', '.join(map(str, layers))})" if layers else "")
 
 
+def _teachers(encoders: dict[str, tuple[int, ...]]) -> str:
+    return " and ".join(_whisper(*teacher) for teacher in encoders.items())
+
+
 def _recipe(job: Job) -> str:
     if job.recipe == "adapt":
         return (
@@ -73,15 +77,20 @@ def _recipe(job: Job) -> str:
             f"{method.about}{groups}, from no earlier weights. A small network finds the speech, "
             "taught by Silero VAD's labels. Calibrated on held-out training speakers."
         )
-    teachers = " and ".join(_whisper(*teacher) for teacher in job.encoders.items())
-    expert = ""
+    late = expert = ""
+    if job.late_encoders:
+        late = (
+            f"In a second round of {job.late_steps:,} steps, the teacher is "
+            f"{_teachers(job.late_encoders)}. The two rounds' weights are averaged. "
+        )
     if job.expert:
-        tuned = f", tuned likewise for {job.expert_steps:,} steps" * bool(job.expert_steps)
+        steps = f"{job.expert_steps:,} steps" + " in each round" * bool(late)
+        tuned = f", tuned likewise for {steps}" * bool(job.expert_steps)
         expert = f" The expert is {_whisper(*job.expert)}{tuned}, under a new head."
         expert += " That is taught to be unsure of another language." * bool(job.foreign)
     return (
-        f"The network is distilled from {teachers} for {job.steps:,} steps, from random weights. "
-        f"Its speech labels are model-labelled, by Silero VAD.{expert} "
+        f"The network is distilled from {_teachers(job.encoders)} for {job.steps:,} steps, from "
+        f"random weights. {late}Its speech labels are model-labelled, by Silero VAD.{expert} "
         "Calibrated on held-out training speakers."
     )
 

@@ -1,7 +1,6 @@
 """Train the network to follow the teacher."""
 
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +10,13 @@ from .batches import Batches, Material
 from .descent import WORKERS, descend
 from .lessons import Lessons
 from .network import Network
-from .teacher import COMPONENTS, Targets
+from .rounds import Round, averaging
+from .teacher import COMPONENTS
 
 _ROWS = 24
 _LEARNING_RATE = 2e-3
 _WEIGHT_DECAY = 0.05
+_LATE_SHARE = 1 / 3
 _LOSS_WEIGHTS = {"components": 3.0, "frames": 0.7, "soft": 0.5, "hard": 0.1, "speech": 0.7}
 _SHARES = torch.tensor([0.2, 0.4, 0.4])  # The CNN, the LSTM, and the two fused.
 
@@ -55,22 +56,23 @@ class _Worker:
         }
 
 
-def _optimisers(student: Student) -> list[torch.optim.Optimizer]:
+def _optimisers(student: Student, rate: float) -> list[torch.optim.Optimizer]:
     """Muon for the hidden matrices, shared among the workers, and AdamW for the rest."""
     matrices = [p for name, p in student.named_parameters() if p.ndim == 2 and "head" not in name]
     rest = [p for p in student.parameters() if not any(p is matrix for matrix in matrices)]
     muons = [
-        torch.optim.Muon(
-            matrices[i::WORKERS], _LEARNING_RATE, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"
-        )
+        torch.optim.Muon(matrices[i::WORKERS], rate, _WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
         for i in range(WORKERS)
     ]
-    return [*muons, torch.optim.AdamW(rest, _LEARNING_RATE, (0.9, 0.98), weight_decay=0)]
+    return [*muons, torch.optim.AdamW(rest, rate, (0.9, 0.98), weight_decay=0)]
 
 
-def distil(material: Material, targets: Targets, steps: int, checkpoint: Path) -> Network:
+def distil(material: Material, rounds: list[Round]) -> Network:
     torch.manual_seed(0)
     student = Student(len(material.tape.labels))
-    worker = partial(_Worker, student, material, Lessons(material, targets))
-    descend("distilling", student, _optimisers(student), worker, _LOSS_WEIGHTS, steps, checkpoint)
+    for own in averaging(student, rounds, _LATE_SHARE):
+        heard = material.in_more_rooms() if own.late else material
+        worker = partial(_Worker, student, heard, Lessons(material, own.targets))
+        optimisers = _optimisers(student, own.rate * _LEARNING_RATE)
+        descend("distilling", student, optimisers, worker, _LOSS_WEIGHTS, own.steps, own.checkpoint)
     return student.network.eval()

@@ -17,8 +17,10 @@ class Job:
     licences: tuple[str, ...]
     train_only: tuple[str, ...]
     encoders: dict[str, tuple[int, ...]]
+    late_encoders: dict[str, tuple[int, ...]]
     expert: tuple[str, tuple[int, ...]] | None
     steps: int
+    late_steps: int
     expert_steps: int
     epochs: int
     groups: tuple[str, ...]

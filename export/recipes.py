@@ -25,6 +25,7 @@ from .int8 import quantise
 from .job import Job
 from .manifest import Clip
 from .network import Network
+from .rounds import Round
 from .stages import Stages, describe
 from .studies import recipes as studies
 from .studies.gate import train_gate
@@ -92,14 +93,19 @@ def _distil(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     clips, sounds, heavy = data.of("train"), describe(data.noises + data.rooms), b""
     embedder = job.expert and _embedder(*job.expert)
     material, stages = _material(clips, {}, data, stages)
-    targets = teach(material.tape, job.encoders, stages)
-    checkpoint = stages.given(job.encoders, job.steps, sounds).path("student")
-    network = distil(material, targets, job.steps, checkpoint)
+    first, *late = teach(material.tape, [*filter(None, (job.encoders, job.late_encoders))], stages)
+
+    def rounds(name: str, steps: int, late_steps: int, *inputs: object) -> list[Round]:
+        own = stages.given(job.encoders, *inputs, steps, sounds)
+        checkpoint = own.given(job.late_encoders, late_steps).path(name)
+        second = [Round(targets, late_steps, checkpoint, late=True) for targets in late]
+        return [Round(first, steps, own.path(name)), *second]
+
+    network = distil(material, rounds("student", job.steps, job.late_steps))
     frames = Batches(material, _SCALING_ROWS, [0]).draw().frames
     exported = _export(quantise(network, torch.from_numpy(frames)), data.fitted)
     if embedder:
-        checkpoint = stages.given(job.encoders, job.expert, job.expert_steps, sounds).path("tuned")
-        tune(embedder, material, targets, job.expert_steps, checkpoint)
+        tune(embedder, material, rounds("tuned", job.expert_steps, job.expert_steps, job.expert))
         speech = np.resize(telephone(next(make_trials(clips)).samples), WINDOW_SAMPLES)
         headless, stages = expert.export(embedder, speech), stages.given(sounds)
         foreign = _foreign(headless, data, stages) if data.foreign else None

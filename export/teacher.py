@@ -22,13 +22,15 @@ _CHUNK_STEPS = 50_000
 _SAMPLED_STEPS = 40_000  # For the principal components.
 _WEIGHT_DECAY = 0.08
 
+Encoders = Mapping[str, tuple[int, ...]]  # The layers to take from each Whisper model.
+
 
 class Targets(NamedTuple):
     components: Tensor  # [steps, COMPONENTS], of unit variance overall.
     logits: Tensor  # [steps, labels], for equal priors.
 
 
-def _make_targets(tape: Tape, encoded: list[Tensor]) -> Targets:
+def _make_targets(tape: Tape, encoded: list[Tensor], earlier: Targets | None) -> Targets:
     """`encoded` holds each encoder's frames."""
 
     def frames(steps: np.ndarray | slice) -> Tensor:
@@ -42,12 +44,18 @@ def _make_targets(tape: Tape, encoded: list[Tensor]) -> Targets:
     )
 
     speech = np.flatnonzero(tape.speech > 0.5)
-    sample = frames(speech[:: max(len(speech) // _SAMPLED_STEPS, 1)])
+    sampled = speech[:: max(len(speech) // _SAMPLED_STEPS, 1)]
+    sample = frames(sampled)
     centre, scale = sample.mean(0), sample.std(0)
     variances, axes = torch.linalg.eigh(torch.cov(((sample - centre) / scale).T))
     variances, axes = variances[-COMPONENTS:], axes[:, -COMPONENTS:]
     # Half-way to white, or a few components would be the whole loss.
     axes = axes / scale[:, None] * variances**-0.25 / variances.sqrt().mean().sqrt()
+    if earlier:
+        # Turned to lie closest to the earlier components, so that a student's read-out still fits.
+        shared = ((sample - centre) @ axes).T @ earlier.components[sampled].float()
+        left, _, right = torch.linalg.svd(shared)
+        axes = axes @ left @ right
 
     components, logits = [], []
     for start in range(0, len(tape.speech), _CHUNK_STEPS):
@@ -57,10 +65,11 @@ def _make_targets(tape: Tape, encoded: list[Tensor]) -> Targets:
     return Targets(torch.cat(components), torch.cat(logits))
 
 
-def teach(tape: Tape, encoders: Mapping[str, tuple[int, ...]], stages: Stages) -> Targets:
-    """`encoders` gives the layers to take from each Whisper model."""
+def teach(tape: Tape, teachers: list[Encoders], stages: Stages) -> list[Targets]:
+    """The targets of each of `teachers`, for a student to learn in turn."""
+    taught: list[Targets] = []
 
-    def make() -> tuple[Tensor, ...]:
+    def make(encoders: Encoders) -> tuple[Tensor, ...]:
         from .whisper import Encoder  # Importing transformers is slow.
 
         loaded = {item: Encoder(*item) for item in encoders.items()}
@@ -68,6 +77,9 @@ def teach(tape: Tape, encoders: Mapping[str, tuple[int, ...]], stages: Stages) -
             stages.given(item).kept("frames", partial(encoder.encode, tape.clips))
             for item, encoder in loaded.items()
         ]
-        return tuple(_make_targets(tape, encoded))
+        return tuple(_make_targets(tape, encoded, taught[-1] if taught else None))
 
-    return Targets(*stages.given(encoders).kept("targets", make))
+    for count, encoders in enumerate(teachers, 1):
+        own = stages.given(*teachers[:count])
+        taught.append(Targets(*own.kept("targets", partial(make, encoders))))
+    return taught

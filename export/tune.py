@@ -1,7 +1,6 @@
 """Fine-tune the expert: on augmented windows of speech, it follows the teacher and the labels."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import scipy.signal
@@ -11,17 +10,19 @@ from torch import Tensor, nn
 from .audio import STEP_SAMPLES
 from .batches import Batches, Material
 from .channels import synthetic_room
-from .descent import WORKERS, descend
+from .descent import WORKERS, Worker, descend
 from .expert import Embedder
 from .folder import WINDOW_SAMPLES
 from .lessons import Lessons
-from .teacher import COMPONENTS, Targets
+from .rounds import Round, averaging
+from .teacher import COMPONENTS
 
 _ROWS = 12
 _STEPS = WINDOW_SAMPLES // STEP_SAMPLES
 _SOURCE_STEPS = _STEPS * 5 // 4  # Enough for a window at the highest speed.
 _ROOM_SHARE = 0.2
 _FROZEN_LAYERS = 1
+_LATE_SHARE = 1 / 2
 _LEARNING_RATE, _READ_OUT_RATE = 2e-4, 1e-3
 _LOSS_WEIGHTS = {"components": 3.0, "frames": 0.3, "soft": 0.5, "hard": 0.1}
 
@@ -79,28 +80,33 @@ class _Student(nn.Module):
         return output[..., :COMPONENTS], output[..., COMPONENTS:]
 
 
-def _losses(student: _Student, lessons: Lessons, windows: _Windows) -> dict[str, Tensor]:
-    samples, source = windows.draw(_ROWS)
-    components, logits = student(samples)
-    speech, shares = torch.ones(source.shape), torch.ones(1)
-    return lessons.losses(source, speech, components, logits[:, :, None], shares)
+def _worker(student: _Student, material: Material, lessons: Lessons, seed: list[int]) -> Worker:
+    windows = _Windows(material, seed)
+
+    def losses() -> dict[str, Tensor]:
+        samples, source = windows.draw(_ROWS)
+        components, logits = student(samples)
+        speech, shares = torch.ones(source.shape), torch.ones(1)
+        return lessons.losses(source, speech, components, logits[:, :, None], shares)
+
+    return losses
 
 
-def tune(
-    embedder: Embedder, material: Material, targets: Targets, steps: int, checkpoint: Path
-) -> None:
+def _optimisers(student: _Student, share: float) -> list[torch.optim.Optimizer]:
+    inner = list(student.embedder.parameters())
+    parts = [(inner[i::WORKERS], _LEARNING_RATE) for i in range(WORKERS)]
+    return [
+        torch.optim.AdamW(own, share * rate, (0.9, 0.98), fused=True)
+        for own, rate in [*parts, (list(student.read_out.parameters()), _READ_OUT_RATE)]
+    ]
+
+
+def tune(embedder: Embedder, material: Material, rounds: list[Round]) -> None:
     """Changes `embedder`."""
     torch.manual_seed(0)
     student = _Student(embedder, len(material.tape.labels), _Windows(material, [0]).draw(32)[0])
-    lessons, inner = Lessons(material, targets), list(embedder.parameters())
-    shares = [(inner[i::WORKERS], _LEARNING_RATE) for i in range(WORKERS)]
-    optimisers: list[torch.optim.Optimizer] = [
-        torch.optim.AdamW(own, rate, (0.9, 0.98), fused=True)
-        for own, rate in [*shares, (list(student.read_out.parameters()), _READ_OUT_RATE)]
-    ]
-
-    def worker(seed: list[int]) -> partial[dict[str, Tensor]]:
-        return partial(_losses, student, lessons, _Windows(material, seed))
-
-    descend("tuning the expert", student, optimisers, worker, _LOSS_WEIGHTS, steps, checkpoint)
+    for own in averaging(student, rounds, _LATE_SHARE):
+        worker = partial(_worker, student, material, Lessons(material, own.targets))
+        optimisers, doing = _optimisers(student, own.rate), "tuning the expert"
+        descend(doing, student, optimisers, worker, _LOSS_WEIGHTS, own.steps, own.checkpoint)
     embedder.requires_grad_(False)

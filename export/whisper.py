@@ -1,5 +1,8 @@
 """Frame features from the middle layers of Whisper encoders."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ from torch.nn import functional as F
 from streamd.errors import StreamdError, printable
 
 from .audio import RATE, STEP_SAMPLES, mu_law, progress
+from .descent import WORKERS
 
 _WHISPER_RATE = 16000
 _PIECE_STEPS = 250  # Clips are heard in pieces of at most 10 s, with no padding to 30 s.
@@ -43,13 +47,29 @@ class Encoder:
         self._name, self._encoder = name, encoder.to(torch.bfloat16)
 
     @torch.inference_mode()
+    def _hear(self, pieces: Sequence[np.ndarray]) -> torch.Tensor:
+        """[pieces, the longest one's steps, width]."""
+        encoder = self._encoder
+        audio = [soxr.resample(samples, RATE, _WHISPER_RATE) for samples in pieces]
+        mel = self._to_mel(
+            audio, sampling_rate=_WHISPER_RATE, padding="longest", return_tensors="pt"
+        )
+        hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.input_features.bfloat16()))))
+        hidden = (hidden.mT + encoder.embed_positions.weight[: hidden.shape[2]]).contiguous()
+        kept = []
+        for depth, layer in enumerate(encoder.layers[: max(self._layers)], 1):
+            hidden = layer(hidden, None)
+            if depth in self._layers:
+                normed = F.layer_norm(hidden, hidden.shape[-1:])
+                kept.append((normed[:, 0::2] + normed[:, 1::2]) / 2)
+        return torch.cat(kept, -1)
+
     def encode(self, clips: list[np.ndarray]) -> torch.Tensor:
         """Layer-normed outputs of the layers, side by side: bfloat16 [steps of all clips, width].
 
         Each clip is a whole number of steps at RATE. The mean of each position is removed, since
         it tells where a frame lies in its piece and nothing of the speech.
         """
-        encoder, to_mel, layers = self._encoder, self._to_mel, self._layers
         pieces, total = [], 0
         for clip in clips:
             steps = mu_law(clip).reshape(-1, STEP_SAMPLES)
@@ -57,28 +77,23 @@ class Encoder:
                 pieces.append((slice(total, total + len(piece)), piece.ravel()))
                 total += len(piece)
         pieces.sort(key=lambda piece: len(piece[1]))
+        places, audio = zip(*pieces, strict=True)
+        batches = [audio[i : i + _BATCH_PIECES] for i in range(0, len(audio), _BATCH_PIECES)]
 
-        width = encoder.config.d_model * len(layers)
+        width = self._encoder.config.d_model * len(self._layers)
         frames = torch.empty(total, width, dtype=torch.bfloat16)
         sums, counts = torch.zeros(_PIECE_STEPS, width), torch.zeros(_PIECE_STEPS, 1)
-        for start in progress(range(0, len(pieces), _BATCH_PIECES), printable(self._name)):
-            batch = pieces[start : start + _BATCH_PIECES]
-            audio = [soxr.resample(samples, RATE, _WHISPER_RATE) for _, samples in batch]
-            mel = to_mel(audio, sampling_rate=_WHISPER_RATE, padding="longest", return_tensors="pt")
-            hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel.input_features.bfloat16()))))
-            hidden = (hidden.mT + encoder.embed_positions.weight[: hidden.shape[2]]).contiguous()
-            kept = []
-            for depth, layer in enumerate(encoder.layers[: max(layers)], 1):
-                hidden = layer(hidden, None)
-                if depth in layers:
-                    normed = F.layer_norm(hidden, hidden.shape[-1:])
-                    kept.append((normed[:, 0::2] + normed[:, 1::2]) / 2)
-            for (where, _), output in zip(batch, torch.cat(kept, -1), strict=True):
+        torch.set_num_threads(1)
+        with ThreadPoolExecutor(WORKERS) as pool:
+            heard = progress(
+                pool.map(self._hear, batches), printable(self._name), total=len(batches)
+            )
+            for where, output in zip(places, chain.from_iterable(heard), strict=True):
                 length = where.stop - where.start
                 frames[where] = output[:length]
                 sums[:length] += output[:length]
                 counts[:length] += 1
         means = sums / counts.clamp(min=1)
-        for where, _ in pieces:
+        for where in places:
             frames[where] -= means[: where.stop - where.start]
         return frames

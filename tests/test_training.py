@@ -36,6 +36,7 @@ from export import (
 )
 from export.manifest import read_corpus
 from export.network import Network
+from export.rounds import Round, averaging
 from export.stages import Stages
 from streamd import Classifier
 from streamd.inference.model import Model
@@ -127,6 +128,7 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
     )
     options = "--licence", "CC BY", "--encoder", "openai/whisper-tiny:1", "--steps", 3
     options += "--expert", "openai/whisper-tiny:1", "--fusion", "templates"
+    options += "--late-encoder", "openai/whisper-tiny:2"
     result = streamd("train", manifest, "--out", tmp_path / "m", *options, timeout=TRAINING_S)
     assert result.returncode == 0, result.stderr
     assert "left out, with under 3 speakers: arabic" in result.stderr
@@ -136,6 +138,7 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
         "whose licence holds too."
     )
     assert [len(template) for template in spec["fusion"]["templates"]] == [3, 3]
+    assert "second round" in (tmp_path / "m/README.md").read_text()
     assert Classifier(tmp_path / "m").labels == ("british_irish", HOME)
 
     own, shipped = (
@@ -163,6 +166,12 @@ def test_missing_files_and_a_folder_of_other_things_are_refused_before_training(
 def test_shipped_weights_cannot_be_asked_for_beside_a_licence_filter(tmp_path):
     options = "--out", tmp_path, "--recipe", "adapt", "--licence", "CC0"
     assert_refused(streamd("train", "m.csv", *options), "--licence", "distil")
+
+
+def test_the_steps_of_a_second_round_need_its_teacher(tmp_path):
+    assert_refused(
+        streamd("train", "m.csv", "--out", tmp_path, "--late-steps", 5), "--late-encoder"
+    )
 
 
 @pytest.mark.parametrize("failing_rename", [1, 2, 3])
@@ -213,7 +222,7 @@ def test_tuning_brings_the_expert_nearer_its_teacher_and_keeps_its_first_layer(
     targets.components[:] = targets.components[:3][material.tape.speaker]
     embedder = expert.Embedder(*whisper.load("openai/whisper-tiny", (2,)))
     before = [layer.fc1.weight.clone() for layer in embedder.layers]
-    tune.tune(embedder, material, targets, 20, tmp_path / "tuned.pt")
+    tune.tune(embedder, material, [Round(targets, 20, tmp_path / "tuned.pt")])
     assert [
         torch.equal(w, layer.fc1.weight) for w, layer in zip(before, embedder.layers, strict=True)
     ] == [True, False]
@@ -230,7 +239,7 @@ def test_distilling_moves_every_weight_and_goes_on_from_its_checkpoint(
     monkeypatch.setattr(distil, "_ROWS", 3)
     material, targets = lessons
     first, same, further = (
-        distil.distil(material, targets, steps, tmp_path / "student.pt").state_dict()
+        distil.distil(material, [Round(targets, steps, tmp_path / "student.pt")]).state_dict()
         for steps in (2, 2, 3)
     )
     assert first.keys() == Network(3).state_dict().keys()
@@ -238,6 +247,36 @@ def test_distilling_moves_every_weight_and_goes_on_from_its_checkpoint(
         assert torch.equal(weights, same[name])
         assert not torch.equal(weights, further[name])
     assert torch.load(tmp_path / "student.pt")[0] == 3
+
+
+def test_a_second_round_starts_from_the_first_and_leaves_its_checkpoint_alone(
+    lessons, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(distil, "_ROWS", 3)
+    material, targets = lessons
+    rounds = [Round(targets, 1, tmp_path / "1.pt"), Round(targets, 1, tmp_path / "2.pt", late=True)]
+    distil.distil(material, rounds[:1])
+    saved = torch.load(tmp_path / "1.pt")
+    marked = saved[1]["network.mix.up.weight"].fill_(0.5)
+    torch.save(saved, tmp_path / "1.pt")
+    kept = (tmp_path / "1.pt").read_bytes()
+    assert 0 < (distil.distil(material, rounds).mix.up.weight - marked).abs().max() < 0.01
+    assert (tmp_path / "1.pt").read_bytes() == kept
+
+
+def test_only_a_share_of_a_late_rounds_change_is_kept():
+    student = torch.nn.Linear(1, 1)
+    rounds = [Round(None, 2, None), Round(None, 10, None, late=True)]
+    for own in averaging(student, rounds, 0.25):
+        student.weight.data.fill_(own.steps)
+    assert student.weight.item() == 4
+
+
+def test_a_late_teachers_components_are_turned_to_match_the_first_ones(lessons, tmp_path):
+    teachers = [{"openai/whisper-tiny": (layer,)} for layer in (2, 3)]
+    taught = teacher.teach(lessons[0].tape, teachers, Stages(tmp_path))
+    first, late = (targets.components.flatten().float() for targets in taught)
+    assert 0.7 < torch.cosine_similarity(first, late, 0) < 0.99
 
 
 def test_a_stage_is_made_again_only_for_other_inputs(tmp_path):

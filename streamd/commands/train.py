@@ -14,7 +14,8 @@ _NETWORKS, _ENSEMBLES = ("mfcc-rnn", "formant-rnn", "spec-cnn"), ("voting", "tem
 _RECIPES = *_OWN, *_NETWORKS, "svm", *_ENSEMBLES
 _RECIPES_OF_OPTIONS = {
     "base": ("adapt",),
-    **dict.fromkeys(("encoders", "expert", "steps", "expert_steps", "foreign"), ("distil",)),
+    **dict.fromkeys(("encoders", "steps", "late_encoders", "late_steps"), ("distil",)),
+    **dict.fromkeys(("expert", "expert_steps", "foreign"), ("distil",)),
     "licences": _RECIPES[1:],
     "epochs": _NETWORKS,
     "groups": ("svm", *_ENSEMBLES),
@@ -52,10 +53,16 @@ def job_of(context: click.Context) -> Any:
     options["crisp"] = outputs == "crisp" if outputs else recipe in _ENSEMBLES
     if options["foreign"] and not options["expert"]:
         raise click.UsageError("--foreign teaches the expert, so it needs --expert")
+    if options["late_steps"] and not options["late_encoders"]:
+        raise click.UsageError(
+            "--late-steps are those of a second round, so it needs --late-encoder"
+        )
+    options["late_steps"] = options["late_steps"] or max(options["steps"] // 2, 1)
     if options["expert_steps"] is None:
         options["expert_steps"] = options["steps"] // 4
     options["groups"] = tuple(group for group in _GROUPS if group in options["groups"])
-    options["encoders"] = dict(map(_encoder, options["encoders"]))
+    for name in "encoders", "late_encoders":
+        options[name] = dict(map(_encoder, options[name]))
     options["name"] = (options["name"] or options["out"].resolve().name or "model")[:128]
     return import_export("job").Job(**options)
 
@@ -86,6 +93,13 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
     help="A Whisper model to distil.",
 )
 @click.option(
+    "--late-encoder",
+    "late_encoders",
+    multiple=True,
+    metavar="NAME_OR_DIR[:LAYERS]",
+    help="A Whisper model to distil after those, in a second round.",
+)
+@click.option(
     "--expert",
     type=_encoder,
     metavar="NAME_OR_DIR[:LAYERS]",
@@ -93,7 +107,12 @@ def _encoder(text: str) -> tuple[str, tuple[int, ...]]:
 )
 @click.option("--steps", type=click.IntRange(1), default=20000, help="Of distilling.")
 @click.option(
-    "--expert-steps", type=click.IntRange(0), help="Of tuning it.  [default: a quarter of --steps]"
+    "--late-steps", type=click.IntRange(1), help="Of the second round.  [default: half of --steps]"
+)
+@click.option(
+    "--expert-steps",
+    type=click.IntRange(0),
+    help="Of tuning, in each round.  [default: a quarter of --steps]",
 )
 @click.option("--epochs", type=click.IntRange(1), default=10, help="Of the studies' networks.")
 @click.option(

@@ -1,0 +1,35 @@
+"""One student under several teachers in turn."""
+
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import nn
+
+from .teacher import Targets
+
+_LATE_RATE = 0.6
+
+
+class Round(NamedTuple):
+    targets: Targets
+    steps: int
+    checkpoint: Path
+    late: bool = False
+
+    @property
+    def rate(self) -> float:
+        """As a share of the learning rate: a student that knows much is changed gently."""
+        return _LATE_RATE if self.late else 1
+
+
+def averaging(student: nn.Module, rounds: list[Round], share: float) -> Iterator[Round]:
+    """Each round, for the caller to train in. Of the change that a late one makes to the weights,
+    only `share` is kept: the point between does better on strangers than its end."""
+    for own in rounds:
+        before = copy.deepcopy(student.state_dict())
+        yield own
+        if own.late:
+            after = student.state_dict()
+            student.load_state_dict({name: before[name].lerp(after[name], share) for name in after})

@@ -44,7 +44,7 @@ def trials(data):
     return list(make_trials(clips))
 
 
-@pytest.mark.parametrize(("name", "least"), [("light", 0.68), ("default", 0.8)])
+@pytest.mark.parametrize(("name", "least"), [("light", 0.77), ("default", 0.8)])
 def test_a_shipped_model_scores_what_its_card_says_on_unheard_speakers(trials, name, least):
     stated = re.search(r"accuracy is ([.\d]+)", (ROOT / f"models/{name}/README.md").read_text())[1]
     assert (found := accuracy(name, trials)) >= least

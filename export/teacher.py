@@ -72,10 +72,11 @@ def teach(tape: Tape, teachers: list[Encoders], stages: Stages) -> list[Targets]
     def make(encoders: Encoders) -> tuple[Tensor, ...]:
         from .whisper import Encoder  # Importing transformers is slow.
 
-        loaded = {item: Encoder(*item) for item in encoders.items()}
+        # Later teachers too, so that a wrong name is refused before the slow part.
+        loaded = {item: Encoder(*item) for own in teachers[len(taught) :] for item in own.items()}
         encoded = [
-            stages.given(item).kept("frames", partial(encoder.encode, tape.clips))
-            for item, encoder in loaded.items()
+            stages.given(item).kept("frames", partial(loaded[item].encode, tape.clips))
+            for item in encoders.items()
         ]
         return tuple(_make_targets(tape, encoded, taught[-1] if taught else None))
 

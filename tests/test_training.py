@@ -39,6 +39,7 @@ from export.network import Network
 from export.rounds import Round, averaging
 from export.stages import Stages
 from streamd import Classifier
+from streamd.errors import StreamdError
 from streamd.inference.model import Model
 
 HOME, ABROAD = "north_american", "east_asian"
@@ -277,6 +278,13 @@ def test_a_late_teachers_components_are_turned_to_match_the_first_ones(lessons, 
     taught = teacher.teach(lessons[0].tape, teachers, Stages(tmp_path))
     first, late = (targets.components.flatten().float() for targets in taught)
     assert 0.7 < torch.cosine_similarity(first, late, 0) < 0.99
+
+
+def test_a_late_teacher_that_cannot_load_is_refused_before_the_first_listens(lessons, tmp_path):
+    teachers = [{"openai/whisper-tiny": (layer,)} for layer in (2, 9)]
+    with pytest.raises(StreamdError, match="its layers are 1 to 4"):
+        teacher.teach(lessons[0].tape, teachers, Stages(tmp_path))
+    assert not list(tmp_path.glob("frames-*"))
 
 
 def test_a_stage_is_made_again_only_for_other_inputs(tmp_path):

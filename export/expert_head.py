@@ -11,6 +11,7 @@ from streamd.inference.model import open_session
 
 from .audio import STEP_SAMPLES, mu_law, progress
 from .batches import Batches, Material
+from .descent import WORKERS
 from .expert import with_head
 from .fitting import fit_head
 from .folder import WINDOW_SAMPLES
@@ -19,7 +20,6 @@ from .stages import Stages
 _SPEAKER_WINDOWS = 10  # In each pass.
 _AUGMENTED_PASSES = 2
 _WEIGHT_DECAY = 0.08
-_WORKERS = 2
 
 
 def _embed(expert: bytes, material: Material) -> tuple[Tensor, Tensor]:
@@ -38,7 +38,7 @@ def _embed(expert: bytes, material: Material) -> tuple[Tensor, Tensor]:
                 found.append((own[i][0], *session.run(["embedding"], {"samples": samples})))
         return found
 
-    with ThreadPoolExecutor(_WORKERS) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool:
         heard = progress(pool.map(of_speaker, range(len(speakers))), "expert", total=len(speakers))
         steps, embeddings = zip(*(window for own in heard for window in own), strict=True)
     return torch.tensor(steps), torch.from_numpy(np.array(embeddings))

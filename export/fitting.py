@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 
@@ -27,6 +27,13 @@ def balanced_weights(
     weights = factors * np.bincount(speakers)[speakers] ** -0.5
     weights /= np.bincount(accents, weights)[accents]
     return torch.tensor(weights / weights.sum(), dtype=torch.float32)
+
+
+def set_by_least_squares(layer: nn.Linear, inputs: Tensor, outputs: Tensor) -> None:
+    """By ridge regression, for inputs of about unit variance."""
+    x = F.pad(inputs, (0, 1), value=1)
+    fitted = torch.linalg.solve(x.T @ x + 1e-2 * len(x) * torch.eye(x.shape[1]), x.T @ outputs)
+    layer.load_state_dict({"weight": fitted[:-1].T, "bias": fitted[-1]})
 
 
 def minimise(parameters: list[Tensor], loss: Callable[[], Tensor]) -> None:

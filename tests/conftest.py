@@ -15,12 +15,18 @@ import streamd
 signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20)
 hypothesis.settings.load_profile("quick")
+_SLOWEST = "test_training.py", "test_install.py", "test_accuracy.py", "test_studies.py"
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="fail where data or a program is missing"
     )
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.name not in _SLOWEST)
 
 
 def _missing(request, reason):

@@ -40,7 +40,7 @@ def source(program, tmp_path):
         "-c",
         "commit.gpgsign=false",
     )
-    for command in ["init"], ["add", "."], [*identity, "commit", "-m", "Copy"]:
+    for command in ["init"], ["config", "core.compression", "0"], ["add", "."], [*identity, "commit", "-m", "Copy"]:
         run(git, *command, cwd=copy)
     return copy
 
@@ -63,10 +63,13 @@ def test_demo_and_classify_work_when_installed(classifier, source, tmp_path, ori
         tmp_path / "env/bin/streamd",
         [classifier.classify(clip).accent for clip in CLIPS],
     )
+    if origin == "git":  # pip builds the same wheel from either, so the rest is tested once.
+        script = "from streamd.inference.model import *; print(Model('default').folder)"
+        assert str(tmp_path / "env") in run(tmp_path / "env/bin/python", "-c", script, cwd=tmp_path)
+        assert "classify" in run(program, "--help", cwd=tmp_path)
+        return
     lines = run(program, "classify", "--json", *CLIPS, cwd=tmp_path).splitlines()
     assert [json.loads(line)["accent"] for line in lines] == expected
-    if origin == "git":
-        return  # The demo plays in real time, and pip builds the same wheel from either.
     shown = run(program, "demo", cwd=tmp_path)
     for clip, accent in zip(CLIPS, expected, strict=True):
         assert f"{clip.stem}: {accent or 'unknown'} (" in shown

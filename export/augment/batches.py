@@ -6,9 +6,10 @@ import numpy as np
 import soxr
 
 from streamd.features.analyser import Analyser
+from streamd.features.gate import processed_blocks
 
 from ..data.audio import RATE, STEP_SAMPLES
-from ..nets.network import DELAY_STEPS, STEP_FRAMES
+from ..nets.network import BLOCK_FRAMES, DELAY_STEPS, STEP_FRAMES
 from .augmenter import Augmenter
 from .channels import log_uniform
 from .dataset import ROW_SAMPLES, Dataset
@@ -24,6 +25,15 @@ class Batch(NamedTuple):
     source: np.ndarray  # [rows, STEPS]: the step of the corpus that each output refers to.
     speech: np.ndarray  # [rows, STEPS]
     fresh: np.ndarray  # [rows]: start from the zero state, not from the row's last one.
+
+
+def _gated(row: Batch, processed: np.ndarray) -> Batch:
+    """With the steps that the quiet gate skips moved to the end, so that the sounds on either side
+    of a quiet stretch meet, as they do in the engine."""
+    order = np.argsort(~processed, kind="stable")
+    frames = row.frames.reshape(STEPS, STEP_FRAMES, -1)[order].reshape(row.frames.shape)
+    outputs = np.r_[:DELAY_STEPS, order[:-DELAY_STEPS] + DELAY_STEPS].clip(max=STEPS - 1)
+    return row._replace(frames=frames, source=row.source[outputs], speech=row.speech[outputs])
 
 
 class Batches:
@@ -69,11 +79,13 @@ class Batches:
                 self._resume[row] = following, size
 
         samples = augmenter.degrade(samples, level, augmenter.channel())
+        processed = processed_blocks(samples, RATE, BLOCK_FRAMES).repeat(BLOCK_FRAMES)
         if self._analyser.rate != RATE:
             samples = soxr.resample(samples, RATE, self._analyser.rate)
         frames = self._analyser.whole(samples[None])[0]
-        frames = frames[(np.arange(STEPS * STEP_FRAMES) * tempo).astype(int)]
-        return Batch(frames, source, speech, np.array(not resume and rng.random() < 0.6))
+        chosen = (np.arange(STEPS * STEP_FRAMES) * tempo).astype(int)
+        fresh = np.array(not resume and rng.random() < 0.6)
+        return _gated(Batch(frames[chosen], source, speech, fresh), processed[chosen[::STEP_FRAMES]])
 
     def draw(self) -> Batch:
         rows = [self._row(row) for row in range(len(self._resume))]

@@ -23,6 +23,9 @@ _IMBALANCE_DECAY = 0.02  # And so the members, too, stay near equal unless the d
 # power of that frequency, as a compromise between calls and an even mix of accents.
 _KEPT_FREQUENCY = 0.5
 _ALONE_WEIGHT = 0.1  # Of the network's evidence alone, which is all there is under overload.
+# The share of labels that are taken to be wrong. Without it, a few speakers who do not have their
+# listed accent would make every posterior timid. A call's label is only where it was collected.
+_MISLABELLED = {"speaker": 0.03, "utterance": 0.15}
 _DIGITS = 3
 
 
@@ -119,6 +122,7 @@ def fit_weights(spec: Spec, cases: Cases) -> Spec:
     frequency = torch.zeros(len(spec.labels)).index_add(0, cases.accents, importance)
     shift = (1 - _KEPT_FREQUENCY) * torch.where(frequency > 0, frequency, frequency.mean()).log()
     variants = _with_network_alone(spec, cases, importance)
+    wrong = torch.tensor([_MISLABELLED[kind] for kind in cases.kinds])
 
     def loss() -> Tensor:
         doubt_s, weight, worth, factor = logs.exp()
@@ -137,7 +141,8 @@ def fit_weights(spec: Spec, cases: Cases) -> Spec:
             total += _IMBALANCE_DECAY * log_weights.var()
         for evidence, weights in variants:
             scores = accent_scores(spec, evidence, *own) + shift
-            total += F.cross_entropy(scores, cases.accents, reduction="none") @ weights
+            chances = (-F.cross_entropy(scores, cases.accents, reduction="none")).exp()
+            total -= ((1 - wrong) * chances + wrong / len(spec.labels)).log() @ weights
         return total
 
     minimise([log_weights, bias, logs], loss)

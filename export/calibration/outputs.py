@@ -24,8 +24,8 @@ from ..fitting import balanced_weights
 
 STARTS_S = (0, 5, 10)  # Later starts give later words, and more cases from few speakers.
 NO_CLASS = -1
-_LENGTHS_S = (0.4, 1, 2, 3, 4, 10, 20)
-_UTTERANCE_WEIGHT = 0.5
+_LENGTHS_S = (1, 2, 3, 4, 6, 10, 20)
+_UTTERANCE_WEIGHT = 0.25  # They come from few speakers.
 
 
 class Outputs(NamedTuple):
@@ -110,7 +110,7 @@ class Cases(NamedTuple):
 
     @property
     def importance(self) -> Tensor:
-        """Weights that sum to 1. Utterances have half, and within each half classes count alike."""
+        """Weights that sum to 1. Among utterances, and among the rest, classes count alike."""
         weights, short = torch.zeros(len(self.kinds)), self.kinds == "utterance"
         for part, share in (short, _UTTERANCE_WEIGHT), (~short, 1 - _UTTERANCE_WEIGHT):
             if part.any():

@@ -35,11 +35,6 @@ def fourier_basis(size: int) -> Tensor:
     return torch.cat([basis.real, basis.imag])[:, None]
 
 
-def _halve(frames: Tensor) -> Tensor:
-    """[windows, frames, width], averaged in pairs."""
-    return (frames[:, :-1:2] + frames[:, 1::2]) / 2
-
-
 def _after_norm(norm: nn.LayerNorm, weight: Tensor, bias: Tensor) -> nn.Linear:
     """With the norm's gains folded in. A few are large, and would take up all of 8 bits."""
     return _linear_of(weight * norm.weight, bias + weight @ norm.bias)
@@ -88,7 +83,7 @@ class Embedder(nn.Module):
         self.first, self.second = _linear(encoder.conv1), _linear(encoder.conv2)
         self.layers: Any = nn.ModuleList(map(Layer, encoder.layers[: max(layers)]))
         self._kept = layers
-        self.halved_from: int | None = None  # The first layer that runs at half the frame rate.
+        self.tempo = 1.0  # Frames are this much further apart than Whisper's, as in faster speech.
         self.requires_grad_(False).eval()
 
     def log_mel(self, samples: Tensor) -> Tensor:
@@ -96,7 +91,7 @@ class Embedder(nn.Module):
         samples = samples - samples.mean(1, keepdim=True)
         samples = samples * (_LEVEL / (samples.square().mean(1, keepdim=True).sqrt() + 1e-7))
         half = self.basis.shape[2] // 2
-        parts = F.conv1d(samples[:, None], self.basis, stride=self._hop, padding=half)
+        parts = F.conv1d(samples[:, None], self.basis, stride=round(self._hop * self.tempo), padding=half)
         mel = F.conv1d(parts[..., :-1].square(), self.filters).clamp(min=1e-10).log10()
         return (torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8).transpose(1, 2) + 4) / 4
 
@@ -111,7 +106,7 @@ class Embedder(nn.Module):
         """The kept layers' outputs, layer-normed: [windows, frames, width]."""
         hidden, kept = self.stem(samples), []
         for depth, layer in enumerate(self.layers, 1):
-            hidden = layer(_halve(hidden) if depth == self.halved_from else hidden)
+            hidden = layer(hidden)
             if depth in self._kept:
                 kept.append(F.layer_norm(hidden, self.positions.shape[1:]))
         return kept

@@ -4,7 +4,7 @@ The CNN is causal and keeps its layers' recent inputs as state. That gives the r
 one-second window sliding by 40 ms, without computing any step twice.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from streamd.features.layout import F0_HZ, F1_HZ, LEVEL_DB, LOG_MEL, MEL_BANDS, MFCC, VOICING
 
-STEP_FRAMES = 4
+STEP_FRAMES, BLOCK_FRAMES = 4, 20  # The engine is given one output for each block.
 DELAY_STEPS = 5  # An output refers to the step this long ago, so that it knows what came next.
 MEMBERS = ("cnn", "lstm")
 
@@ -34,11 +34,11 @@ class Output(NamedTuple):
 
 def normalise(frames: Tensor) -> tuple[Tensor, Tensor]:
     """The CNN's and the LSTM's inputs, near unit scale. Neither depends on the gain."""
-    level = (frames[..., LEVEL_DB, None].clamp(min=-60) + 20) / 15
+    level = (frames[..., LEVEL_DB : LEVEL_DB + 1].clamp(min=-60) + 20) / 15
     mel = frames[..., LOG_MEL : LOG_MEL + MEL_BANDS]
     mel = (mel - mel.amax(-1, keepdim=True)).clamp(min=-60)
     spectrum = torch.cat([(mel + 25) / 12, level], -1)
-    f0_hz = frames[..., F0_HZ, None]
+    f0_hz = frames[..., F0_HZ : F0_HZ + 1]
     voiced = f0_hz.clamp(max=1)
     pitch = torch.log(f0_hz.clamp(min=1) / 150) * voiced * 3
     centres_hz = torch.tensor([500.0, 1500.0, 2500.0], device=frames.device)
@@ -46,27 +46,45 @@ def normalise(frames: Tensor) -> tuple[Tensor, Tensor]:
     mfccs = frames[..., MFCC + 1 : LOG_MEL] / (
         80 / torch.arange(1, 13, device=frames.device) ** 0.75
     )
-    return spectrum, torch.cat(
-        [mfccs, level, voiced, pitch, frames[..., VOICING, None], formants], -1
-    )
+    voicing = frames[..., VOICING : VOICING + 1]
+    return spectrum, torch.cat([mfccs, level, voiced, pitch, voicing, formants], -1)
 
 
-def with_past(now: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
-    """Each step beside the one `past.shape[1]` steps before it, and the next call's `past`."""
-    lag = past.shape[1]
-    joined = torch.cat([past.to(now.dtype), now], 1)
+def by_step(frames: Tensor, columns: int) -> Tensor:
+    """[streams, steps, STEP_FRAMES * columns]."""
+    return frames.reshape(frames.shape[0], -1, STEP_FRAMES * columns)
+
+
+def with_past(now: Tensor, past: Tensor, lag: int) -> tuple[Tensor, Tensor]:
+    """Each step beside the one `lag` steps before it, and the next call's `past`."""
+    joined = torch.cat([past, now], 1)
     return torch.cat([joined[:, :-lag], now], -1), joined[:, -lag:]
 
 
-class _Convolution(nn.Module):
-    """A residual dilated convolution of kernel 2, as matrix products."""
+class Dilated(nn.Linear):
+    """A causal convolution of kernel 2, as a matrix product. Its state is its recent inputs."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, lag: int) -> None:
+        super().__init__(2 * inputs, outputs)
+        self.lag = lag
+
+    def new_past(self, streams: int) -> Tensor:
+        return torch.zeros(streams, self.lag, self.in_features // 2)
+
+    def forward(self, now: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        taps, past = with_past(now, past.to(now.dtype), self.lag)
+        return super().forward(taps), past
+
+
+class _Block[Up: nn.Linear](nn.Module):
+    """Two layers. The caller applies the first, which may have a state."""
+
+    def __init__(self, up: Up) -> None:
         super().__init__()
-        self.up, self.down = nn.Linear(inputs, _HIDDEN), nn.Linear(_HIDDEN, _WIDTH)
+        self.up, self.down = up, nn.Linear(_HIDDEN, _WIDTH)
 
-    def forward(self, taps: Tensor) -> Tensor:
-        return self.down(F.silu(self.up(taps)))
+    def forward(self, widened: Tensor) -> Tensor:
+        return self.down(F.silu(widened))
 
 
 def _norm(hidden: Tensor) -> Tensor:
@@ -76,11 +94,11 @@ def _norm(hidden: Tensor) -> Tensor:
 class Network(nn.Module):
     def __init__(self, labels: int, english: bool = False) -> None:
         super().__init__()
-        self.stem = _Convolution(2 * STEP_FRAMES * _SPECTRUM)
-        self.convolutions = nn.ModuleList(_Convolution(2 * _WIDTH) for _ in _DILATIONS)
+        self.stem = _Block(Dilated(STEP_FRAMES * _SPECTRUM, _HIDDEN, 1))
+        self.convolutions: Any = nn.ModuleList(_Block(Dilated(_WIDTH, _HIDDEN, lag)) for lag in _DILATIONS)
         self.tracks = nn.Linear(STEP_FRAMES * _TRACKS, _WIDTH)
         self.lstm = nn.LSTM(_WIDTH, _LSTM_WIDTH, batch_first=True)
-        self.mix = _Convolution(_WIDTH + _LSTM_WIDTH)
+        self.mix = _Block(nn.Linear(_WIDTH + _LSTM_WIDTH, _HIDDEN))
         self.cnn_head = nn.Linear(_WIDTH, labels)
         self.lstm_head = nn.Linear(_WIDTH, labels)
         self.speech_head = nn.Linear(_WIDTH, 1)
@@ -91,27 +109,24 @@ class Network(nn.Module):
         )
 
     def new_state(self, streams: int) -> list[Tensor]:
-        shapes = [(1, STEP_FRAMES * _SPECTRUM), *((lag, _WIDTH) for lag in _DILATIONS)]
-        return [torch.zeros(streams, *shape) for shape in shapes + 2 * [(1, _LSTM_WIDTH)]]
+        pasts = [block.up.new_past(streams) for block in (self.stem, *self.convolutions)]
+        return pasts + [torch.zeros(streams, 1, _LSTM_WIDTH) for _ in range(2)]
 
     def forward(self, frames: Tensor, state: list[Tensor]) -> Output:
         """`frames` is [streams, steps * STEP_FRAMES, columns], as the feature kernels give it."""
-        steps = frames.shape[1] // STEP_FRAMES
-        spectrum, tracks = (
-            part.reshape(-1, steps, STEP_FRAMES * part.shape[2]) for part in normalise(frames)
-        )
-        taps, past = with_past(spectrum, state[0])
-        hidden, pasts = self.stem(taps), [past]
-        for convolution, past in zip(self.convolutions, state[1:-2], strict=True):
-            taps, past = with_past(_norm(hidden), past)
-            hidden = hidden + convolution(taps)
+        spectrum, tracks = normalise(frames)
+        widened, past = self.stem.up(by_step(spectrum, _SPECTRUM), state[0])
+        hidden, pasts = self.stem(widened), [past]
+        for block, past in zip(self.convolutions, state[1:-2], strict=True):
+            widened, past = block.up(_norm(hidden), past)
+            hidden = hidden + block(widened)
             pasts.append(past)
         window = _norm(hidden)
 
-        inputs = window + self.tracks(tracks)
+        inputs = window + self.tracks(by_step(tracks, _TRACKS))
         memory = tuple(part.transpose(0, 1).to(inputs.dtype) for part in state[-2:])
         recurrent, memory = self.lstm(inputs, memory)
-        hidden = _norm(window + self.mix(torch.cat([window, 3 * recurrent], -1)))
+        hidden = _norm(window + self.mix(self.mix.up(torch.cat([window, 3 * recurrent], -1))))
         accents = torch.stack([self.cnn_head(window), self.lstm_head(hidden)], 2)
         pasts += [part.transpose(0, 1) for part in memory]
         english = self.english_head(hidden)[..., 0] if self.english_head else None

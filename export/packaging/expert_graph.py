@@ -13,7 +13,7 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
-from streamd.inference.model import open_session
+from streamd.inference.sessions import open_session
 
 from ..data.audio import RATE
 from ..fitting import Head

@@ -14,8 +14,7 @@ from streamd.inference import spec as form
 from streamd.inference.model import Model, read_spec
 
 from ..data.audio import RATE
-from ..nets.network import DELAY_STEPS, MEMBERS, STEP_FRAMES
-from .to_onnx import BLOCK_FRAMES
+from ..nets.network import BLOCK_FRAMES, DELAY_STEPS, MEMBERS, STEP_FRAMES
 
 CARD = "README.md"
 _GRAPH = "{}-{}.onnx"

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..nets.network import Network
+from ..nets.network import Dilated, Network, with_past
 from ..nets.speaker import SpeakerEncoder
 
 _WEIGHT_LEVELS = 64  # With more, sums of two products saturate on CPUs without VNNI.
@@ -40,24 +40,36 @@ def _rounded(inputs: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     return (inputs / scale).round().clamp(-zero.float(), _INPUT_LEVELS - zero.float())
 
 
-class _Product(torch.autograd.Function):
+class _Quantise(torch.autograd.Function):
     @staticmethod
-    def forward(_: Any, inputs: Tensor, *layer: Tensor) -> Tensor:
-        weight, scale, zero, weight_scale, bias = layer
-        return _rounded(inputs, scale, zero) @ weight.float() * (scale * weight_scale) + bias
+    def forward(_: Any, inputs: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        return (_rounded(inputs, scale, zero) + zero).to(torch.uint8)
 
     @staticmethod
-    def symbolic(graph: Any, inputs: Any, *layer: Any) -> Any:
+    def symbolic(graph: Any, inputs: Any, scale: Any, zero: Any) -> Any:
+        return graph.op("QuantizeLinear", inputs, scale, zero)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, integers: Tensor, *layer: Tensor) -> Tensor:
         weight, scale, zero, weight_scale, bias = layer
-        integers = graph.op("QuantizeLinear", inputs, scale, zero)
+        return (integers.float() - zero) @ weight.float() * (scale * weight_scale) + bias
+
+    @staticmethod
+    def symbolic(graph: Any, integers: Any, *layer: Any) -> Any:
+        weight, scale, zero, weight_scale, bias = layer
         no_offset = graph.op("Constant", value_t=torch.tensor(0, dtype=torch.int8))
         operands = integers, weight, scale, weight_scale, zero, no_offset, bias
         shape = [None, None, bias.type().sizes()[0]]
         product = graph.op("com.microsoft::MatMulIntegerToFloat", *operands)
-        return product.setType(inputs.type().with_sizes(shape))
+        return product.setType(bias.type().with_sizes(shape))
 
 
 class _Linear(nn.Module):
+    scale: Tensor
+    zero: Tensor
+
     def __init__(self, layer: nn.Linear, inputs: Tensor) -> None:
         super().__init__()
         weight, weight_scale = _integers(layer.weight.data)
@@ -66,15 +78,31 @@ class _Linear(nn.Module):
         names = "weight", "scale", "zero", "weight_scale", "bias"
         for name, value in zip(names, values, strict=True):
             self.register_buffer(name, value)
+        self._new_layer = partial(nn.Linear, layer.in_features, layer.out_features)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _Product.apply(inputs, *self.buffers())
+        return _Product.apply(_Quantise.apply(inputs, self.scale, self.zero), *self.buffers())
 
     def in_float(self) -> nn.Linear:
-        weight, _, _, weight_scale, bias = self.buffers()
-        layer = nn.Linear(*weight.shape)
+        (weight, _, _, weight_scale, bias), layer = self.buffers(), self._new_layer()
         layer.load_state_dict({"weight": (weight * weight_scale).T, "bias": bias})
         return layer
+
+
+class _Dilated(_Linear):
+    """Its past is in bytes too, since moving it in floats would take as long as the product."""
+
+    def __init__(self, layer: Dilated, inputs: Tensor) -> None:
+        super().__init__(layer, inputs)
+        self._lag, self._width = layer.lag, layer.in_features // 2
+        self._new_layer = partial(Dilated, self._width, layer.out_features, layer.lag)
+
+    def new_past(self, streams: int) -> Tensor:
+        return self.zero.expand(streams, self._lag, self._width)
+
+    def forward(self, now: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        taps, past = with_past(_Quantise.apply(now, self.scale, self.zero), past, self._lag)
+        return _Product.apply(taps, *self.buffers()), past
 
 
 class _Recurrence(torch.autograd.Function):
@@ -146,7 +174,7 @@ class _Lstm(nn.Module):
 
     def forward(self, inputs: Tensor, memory: tuple[Tensor, Tensor]) -> tuple[Tensor, Any]:
         def pinned(values: Tensor, ends: Tensor) -> Tensor:
-            return torch.cat([values, ends.expand(values.shape[0], values.shape[1], 2)], -1)
+            return F.pad(values, (0, 2)) + F.pad(ends, (int(values.shape[2]), 0))
 
         *layer, limits = self.buffers()
         ends = torch.tensor([-1.0, 1.0])
@@ -177,7 +205,8 @@ def quantise[Net: (Network, SpeakerEncoder)](network: Net, frames: Tensor) -> Ne
     network, replacements = copy.deepcopy(network), dict[str, nn.Module]()
 
     def measure(name: str, layer: Any, inputs: tuple[Tensor, ...]) -> None:
-        replacements[name] = (_Lstm if isinstance(layer, nn.LSTM) else _Linear)(layer, inputs[0])
+        kind = {nn.Linear: _Linear, Dilated: _Dilated, nn.LSTM: _Lstm}[type(layer)]
+        replacements[name] = kind(layer, inputs[0])
 
     for name, layer in network.named_modules():
         if "head" not in name and isinstance(layer, nn.Linear | nn.LSTM):

@@ -11,8 +11,8 @@ from streamd.features.layout import F0_HZ, LEVEL_DB, LOG_MEL, VOICING
 
 from ..augment.batches import Batches
 from ..augment.dataset import Dataset
-from ..nets.network import STEP_FRAMES
-from ..packaging.to_onnx import BLOCK_FRAMES, export_network
+from ..nets.network import BLOCK_FRAMES, STEP_FRAMES
+from ..packaging.to_onnx import export_network
 from ..training.loop import run_training
 
 _BANDS = 30  # At either rate these lie in the telephone band, which is all that it is taught on.
@@ -70,4 +70,4 @@ def train_gate(dataset: Dataset, rate: int, checkpoint: Path) -> bytes:
     run_training(
         "learning to find speech", gate, [optimiser], worker, {"speech": 1}, _STEPS, checkpoint
     )
-    return export_network(gate.eval(), torch.zeros(2, 2 * _WIDTH), ())
+    return export_network(gate.eval(), [torch.zeros(2, 2 * _WIDTH)], ())

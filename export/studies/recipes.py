@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from streamd.errors import StreamdError
 from streamd.features.layout import COLUMNS
 from streamd.features.utterance import NAMES
-from streamd.inference.model import Model, open_session
+from streamd.inference.model import Model
+from streamd.inference.sessions import open_session
 from streamd.inference.spec import Expert, Member, Spec
 
 from ..data.manifest import Clip

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from ..augment.batches import Batches
 from ..augment.dataset import Dataset
 from ..compute import DEVICE, mixed_precision
+from ..fitting import set_by_least_squares
 from ..nets.network import Network
 from .loop import muon_and_adam, run_training
 from .losses import DistillationLoss
@@ -59,12 +60,8 @@ class Student(nn.Module):
             (self.components, hidden, targets.components),
         ):
             if layer is not None and taught is not None:
-                x = F.pad(inputs, (0, 1), value=1)
-                y = taught[batch.source[speech]].float().reshape(len(x), -1)
-                fitted = torch.linalg.solve(
-                    x.T @ x + 1e-3 * len(x) * torch.eye(x.shape[1]), x.T @ y
-                )
-                layer.load_state_dict({"weight": fitted[:-1].T, "bias": fitted[-1]})
+                outputs = taught[batch.source[speech]].float().reshape(len(inputs), -1)
+                set_by_least_squares(layer, inputs, outputs)
 
 
 class _Worker:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streamd.inference.model import open_session
+from streamd.inference.sessions import open_session
 
 from ..augment.augmenter import Augmenter
 from ..augment.batches import STEPS, Batches

@@ -1,33 +1,39 @@
 """Fine-tune the expert: on augmented windows of speech, it follows the teacher and the labels."""
 
+import itertools
 from functools import partial
 
 import numpy as np
 import scipy.signal
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..augment.augmenter import Augmenter
 from ..augment.channels import synthetic_room
 from ..augment.dataset import Dataset
 from ..compute import DEVICE, WORKERS, mixed_precision
 from ..data.audio import STEP_SAMPLES
+from ..fitting import set_by_least_squares
 from ..nets.expert import Embedder
 from ..packaging.folder import WINDOW_SAMPLES
 from .loop import Worker, run_training
 from .losses import DistillationLoss
 from .rounds import RESUMED_RATE, Round, averaging
-from .teacher import COMPONENTS
+from .teacher import Targets
 
-_ROWS = 12
-_STEPS = WINDOW_SAMPLES // STEP_SAMPLES
-_SOURCE_STEPS = _STEPS * 5 // 4  # Enough for a window at the highest speed.
-_ROOM_SHARE = 0.2
+# The steps of a window, and the rows of a batch. They are the lengths that the expert is served.
+_SHAPES = (75, 10), (75, 10), (50, 15), (50, 15), (30, 24)
+_READ_OUT_ROWS = 240
+_ROOM_SHARE = 0.15
 _FROZEN_LAYERS = 1
-_HALVED_FROM = 5  # Any earlier, or without tuning, accents suffer.
+_TEMPO = 1.5
 _LATE_SHARE = 1 / 2
-_LEARNING_RATE, _READ_OUT_RATE = 2e-4, 1e-3
-_LOSS_WEIGHTS = {"components": 3.0, "frames": 0.3, "soft": 0.5, "hard": 0.1}
+_LEARNING_RATE, _READ_OUT_RATE = 1.5e-4, 2e-4
+_LOSS_WEIGHTS = {
+    **{"components": 3.0, "frames": 0.3, "soft": 0.7, "hard": 0.1},
+    **{"english_frames": 0.1, "english": 0.1},
+}
 
 
 class Windows:
@@ -38,61 +44,74 @@ class Windows:
         self._augmenter = Augmenter(dataset, self._rng)
         self._spoken = np.flatnonzero(dataset.corpus.speech > 0.3)
 
-    def _window(self) -> tuple[np.ndarray, np.ndarray]:
+    def _window(self, length: int) -> tuple[np.ndarray, np.ndarray]:
         corpus, rng = self._dataset.corpus, self._rng
-        start = self._dataset.random_step(rng)
+        start, count = self._dataset.random_step(rng), length * 5 // 4  # For the highest speed.
         at = min(int(np.searchsorted(self._spoken, start)), len(self._spoken) - 1)
-        near = self._spoken[max(at - _SOURCE_STEPS, 0) : at + _SOURCE_STEPS]
+        near = self._spoken[max(at - count, 0) : at + count]
         own = near[corpus.speaker[near] == corpus.speaker[self._spoken[at]]]
-        steps = np.resize(own[-_SOURCE_STEPS:], _SOURCE_STEPS)
+        steps = np.resize(own[-count:], count)
         speech = self._dataset.random_version(rng).reshape(-1, STEP_SAMPLES)[steps].ravel()
         if rng.random() < _ROOM_SHARE:
             speech = scipy.signal.fftconvolve(speech, synthetic_room(rng))[: len(speech)]
         samples = self._augmenter.window(speech)
-        offsets = (np.arange(_STEPS) + 0.5) * len(speech) / len(samples)
-        return samples[:WINDOW_SAMPLES], steps[offsets.astype(int)]
+        offsets = (np.arange(length) + 0.5) * len(speech) / len(samples)
+        return samples[: length * STEP_SAMPLES], steps[offsets.astype(int)]
 
-    def draw(self, rows: int) -> tuple[Tensor, ...]:
-        """Samples [rows, WINDOW_SAMPLES], and the steps of the corpus that they hold."""
-        windows = [self._window() for _ in range(rows)]
+    def draw(self, rows: int, length: int = WINDOW_SAMPLES // STEP_SAMPLES) -> tuple[Tensor, ...]:
+        """Samples [rows, length * STEP_SAMPLES], and the steps of the corpus that they hold."""
+        windows = [self._window(length) for _ in range(rows)]
         return tuple(torch.from_numpy(np.stack(part)) for part in zip(*windows, strict=True))
 
 
 class _Student(nn.Module):
-    """The embedder, and read-outs of its last layer. `samples` set that layer's scales."""
+    """The embedder, and a read-out of its kept layers that starts as the least-squares fit to
+    these windows' targets. A random one would undo what the layers know."""
 
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, embedder: Embedder, labels: int, samples: Tensor) -> None:
+    def __init__(
+        self, embedder: Embedder, targets: Targets, samples: Tensor, source: Tensor
+    ) -> None:
         super().__init__()
-        frames = embedder.frames(samples)[-1].flatten(0, 1)
+        self.embedder = embedder
+        parts = [part[source.flatten()].float() for part in targets if part is not None]
+        parts = [part.reshape(len(part), -1) for part in parts]
+        self._widths = [part.shape[1] for part in parts]
+        frames = torch.cat([self._frames(own) for own in samples.split(16)]).flatten(0, 1).cpu()
         self.register_buffer("centre", frames.mean(0))
         self.register_buffer("scale", frames.std(0) + 1e-3)
-        self.embedder = embedder
+        self.read_out = nn.Linear(frames.shape[1], sum(self._widths))
+        set_by_least_squares(self.read_out, (frames - self.centre) / self.scale, torch.cat(parts, 1))
         embedder.layers[_FROZEN_LAYERS:].requires_grad_()
-        self.read_out = nn.Linear(frames.shape[1], COMPONENTS + labels)
-        nn.init.zeros_(self.read_out.weight)
 
-    def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """For each step: the teacher's components, and logits."""
+    def _frames(self, samples: Tensor) -> Tensor:
+        """[windows, steps, width]."""
         with mixed_precision():
-            frames = self.embedder.frames(samples)[-1]
-        frames = frames.float().unflatten(1, (_STEPS, -1)).mean(2)
-        output = self.read_out((frames - self.centre) / self.scale)
-        return output[..., :COMPONENTS], output[..., COMPONENTS:]
+            frames = torch.cat(self.embedder.frames(samples.to(DEVICE)), 2).float()
+        steps = samples.shape[1] // STEP_SAMPLES
+        return F.adaptive_avg_pool1d(torch.eye(frames.shape[1]), steps).T.to(DEVICE) @ frames
+
+    def forward(self, samples: Tensor) -> tuple[Tensor, ...]:
+        """For each step, what `Targets` holds."""
+        frames = (self._frames(samples) - self.centre) / self.scale
+        with mixed_precision():
+            return self.read_out(frames).float().split(self._widths, 2)
 
 
 def _worker(
     student: _Student, dataset: Dataset, criterion: DistillationLoss, seed: list[int]
 ) -> Worker:
-    windows = Windows(dataset, seed)
+    windows, shapes = Windows(dataset, seed), itertools.cycle(_SHAPES[::-1] if seed[1] else _SHAPES)
 
     def losses() -> dict[str, Tensor]:
-        samples, source = windows.draw(_ROWS)
-        components, logits = student(samples.to(DEVICE))
+        length, rows = next(shapes)
+        samples, source = windows.draw(rows, length)
+        components, logits, *english = student(samples)
         speech, shares = torch.ones(source.shape, device=DEVICE), torch.ones(1, device=DEVICE)
-        return criterion.accent(source, speech, components, logits[:, :, None], shares)
+        found = criterion.accent(source, speech, components, logits[:, :, None], shares)
+        return found | (criterion.english(source, speech, english[0][..., 0]) if english else {})
 
     return losses
 
@@ -107,10 +126,11 @@ def _optimisers(student: _Student, share: float) -> list[torch.optim.Optimizer]:
 
 
 def tune(embedder: Embedder, dataset: Dataset, rounds: list[Round]) -> None:
-    """Changes `embedder`, and halves the frame rate of its later layers, which then cost half."""
-    embedder.halved_from = _HALVED_FROM
+    """Changes `embedder`, and gives it fewer frames for each second, which then costs less."""
+    embedder.tempo = _TEMPO
     torch.manual_seed(0)
-    student = _Student(embedder, len(dataset.corpus.labels), Windows(dataset, [0]).draw(32)[0])
+    windows = Windows(dataset, [0]).draw(_READ_OUT_ROWS)
+    student = _Student(embedder.to(DEVICE), rounds[0].targets, *windows)
     for own in averaging(student.to(DEVICE), rounds, _LATE_SHARE):
         worker = partial(_worker, student, dataset, DistillationLoss(dataset, own.targets))
         optimisers, doing = (

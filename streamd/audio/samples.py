@@ -9,6 +9,7 @@ from ..errors import StreamdError
 MIN_RATE, MAX_RATE = 1000, 768_000
 MAX_CHANNELS = 64
 MAX_AMPLITUDE = 65536  # Some programs write floats on the scale of 16-bit integers.
+_INT16, _INT16_STEP = np.dtype(np.int16), np.float32(2**-15)
 _OPPOSITE_PHASE = -0.7  # A correlation.
 
 
@@ -22,6 +23,8 @@ def check_format(rate: float, channels: int = 1) -> None:
 def to_float(samples: ArrayLike) -> np.ndarray:
     """[n] or [n, channels] as float32 [n, channels]. Integers are PCM. NaN and infinity are 0."""
     array = np.asarray(samples)
+    if array.dtype == _INT16 and array.ndim == 1:  # As on every telephone line.
+        return (array.astype(np.float32) * _INT16_STEP)[:, None]
     if array.dtype.kind != "f" and array.dtype.str[1:] not in ("i2", "i4"):
         given = "bytes" if array.dtype.kind == "S" else array.dtype
         raise StreamdError(f"samples must be an array of floats, int16 or int32, not {given}")

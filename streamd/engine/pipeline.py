@@ -15,7 +15,7 @@ from .channels import Separator
 from .decider import BlockOutput
 from .fusion import Fusion
 
-_BATCH_BLOCKS = 48  # Over all streams. It bounds the memory of a pass.
+_BATCH_BLOCKS = 96  # Over all streams. It bounds the memory of a pass.
 
 
 class _Job(NamedTuple):
@@ -29,7 +29,7 @@ class _Channel:
 
     def __init__(self, index: int, model: Model, analyser: Analyser) -> None:
         spec, self.index = model.spec, index
-        self.feature_state, self.network_state = analyser.new_states(1)[0], model.new_states(1)[0]
+        self.states = [own[0] for own in (analyser.new_states(1), *model.new_states(1))]
         # For an expert: the input for which the network has not yet given an output.
         self.delayed = bytearray(
             spec.network.delay_frames * model.expert_frame_bytes * bool(spec.expert)
@@ -44,10 +44,15 @@ class _Channel:
         self._copies = self._delay_blocks + 1  # Blocks in a row that were another channel's.
         self._skipped, self._last_skipped = 0, np.empty(0, np.float32)
 
-    def add(self, samples: np.ndarray, outputs: list[BlockOutput], is_copy: bool = False) -> None:
-        """Queue a block, unless it can be skipped. A copy of another channel counts as silence."""
+    def add(
+        self, samples: np.ndarray, outputs: list[BlockOutput], padded: bool, is_copy: bool = False
+    ) -> None:
+        """Queue a block, unless it can be skipped. A copy of another channel counts as silence.
+
+        If it is `padded` past the audio's end, that fall in level does not open the gate.
+        """
         self._copies = self._copies + 1 if is_copy else 0
-        quiet = self._gate is not None and self._gate.is_quiet(samples)
+        quiet = self._gate and ((padded and self._skipped) or self._gate.is_quiet(samples))
         if is_copy:
             samples = np.zeros_like(samples)
         if quiet or self._copies > self._delay_blocks:
@@ -63,7 +68,8 @@ class _Channel:
         """How many of its jobs can run in one pass."""
         jobs = self.jobs
         if jobs[0].restart:
-            self.feature_state[:] = self.network_state[:] = 0
+            for state in self.states:
+                state[:] = 0
         for i in range(1, len(jobs)):
             if jobs[i].restart:
                 return i
@@ -83,6 +89,7 @@ class Input:
             model.spec.network.delay_frames,
         )
         self._separator = Separator(channels, analyser.rate, self._frames) if channels > 1 else None
+        self._unpadded_blocks = math.inf  # Of those that are still to be queued.
 
     @property
     def ready_blocks(self) -> int:
@@ -95,22 +102,25 @@ class Input:
 
     def finish(self) -> None:
         """Add silence until the network can give outputs for all the audio."""
+        self._unpadded_blocks = self.ready_blocks
         for backlog in self.backlogs:
             backlog.finish(self._frames, self._delay_frames)
 
     def queue_block(self) -> list[BlockOutput]:
         """Returns the list that will hold each channel's output."""
         outputs: list[BlockOutput] = [None] * len(self.channels)
+        self._unpadded_blocks -= 1
+        padded = self._unpadded_blocks < 0
         if not self._separator:
-            self.channels[0].add(self.backlogs[0].take(self._frames), outputs)
+            self.channels[0].add(self.backlogs[0].take(self._frames), outputs, padded)
             return outputs
         samples = np.array([backlog.take(self._frames) for backlog in self.backlogs])
         copies = self._separator.copies(samples)
         if len(self.channels) == 1:
-            self.channels[0].add(samples[~copies].sum(0), outputs)
+            self.channels[0].add(samples[~copies].sum(0), outputs, padded)
         else:
             for channel, own, is_copy in zip(self.channels, samples, copies.tolist(), strict=True):
-                channel.add(own, outputs, is_copy)
+                channel.add(own, outputs, padded, is_copy)
         return outputs
 
 
@@ -149,9 +159,9 @@ class Pipeline:
         model, count = self._model, min([channel.ready_blocks() for channel in batch])
         jobs = [job for channel in batch for job in channel.jobs[:count]]
         samples = np.concatenate([job.samples for job in jobs]).reshape(len(batch), count, -1)
-        feature_states = np.array([channel.feature_state for channel in batch])
+        feature_states, *states = map(np.array, zip(*[own.states for own in batch], strict=True))
         frames = self._analyser(samples, feature_states)
-        output = model.run(frames, np.array([channel.network_state for channel in batch]))
+        output = model.run(frames, states)
         evidence = self._fusion.of_blocks(output.speech, output.logits)
 
         inputs = None  # The expert's.
@@ -160,8 +170,10 @@ class Pipeline:
             if model.expert_input == "samples":
                 size = model.spec.features.block_frames * self._analyser.hop_samples
                 inputs = samples[:, :, self._analyser.lead_samples :][:, :, :size]
+        for kind, rows in enumerate((feature_states, *output.states)):
+            for channel, row in zip(batch, rows, strict=True):
+                channel.states[kind][...] = row
         for i, (channel, speech) in enumerate(zip(batch, output.speech.tolist(), strict=True)):
-            channel.feature_state[:], channel.network_state[:] = feature_states[i], output.states[i]
             for j, chance in enumerate(speech):
                 audio = None if inputs is None else _delay(channel.delayed, inputs[i, j])
                 result = chance, evidence[i, j].copy(), output.embedding[i, j], audio

@@ -1,12 +1,20 @@
 """Compiling Numba functions ahead of their first call, through a cache that may be unusable."""
 
 import contextlib
+import ctypes
 import functools
+import mmap
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import njit, typeof
 from numba.core.caching import FunctionCache
+
+_COMPILER_MAPPING = re.compile(
+    r"^(\w+)-(\w+) r-.p .*/libllvmlite\.so\n(?:.*\n)*?Anonymous: +(\d+)", re.MULTILINE
+)
 
 
 class _Cache(FunctionCache):
@@ -47,3 +55,15 @@ def _compile(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
         dispatcher.recompile()  # This empties the cache.
         dispatcher.compile(signature)
     return dispatcher.compile(signature)
+
+
+def release_compiler() -> None:
+    """Give back the 50 MB of LLVM's code that loading the kernels has read. Linux reads a page
+    again if it is needed. A mapping that has been written to is left alone."""
+    with contextlib.suppress(OSError):
+        mappings = Path("/proc/self/smaps").read_text(errors="replace")
+        for first, last, written_kb in _COMPILER_MAPPING.findall(mappings):
+            if written_kb == "0":
+                start, size = int(first, 16), int(last, 16) - int(first, 16)
+                pages = ctypes.c_void_p(start), ctypes.c_size_t(size)
+                ctypes.CDLL(None).madvise(*pages, mmap.MADV_DONTNEED)

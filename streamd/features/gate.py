@@ -37,6 +37,9 @@ def _is_steady(
             high += fast * fast
         levels[0, kept + part], levels[1, kept + part] = low / size / _TAPS, high / size / 2
     for band in range(2):
+        if levels[band, 0] < 0:  # The first block: there is no earlier one to compare it with.
+            for i in range(kept):
+                levels[band, i] = levels[band, kept]
         least = most = levels[band, 0]
         for level in levels[band]:
             least, most = min(least, level), max(most, level)
@@ -60,7 +63,7 @@ class QuietGate:
         size = block_frames * rate // FRAME_RATE // count
         blocks = max(round(hold_s * FRAME_RATE / block_frames), 2)
         self._arguments = (
-            np.zeros((2, blocks * count), np.float32),
+            np.full((2, blocks * count), -1, np.float32),
             count,
             size,
             10 ** (range_db / 10),
@@ -72,17 +75,15 @@ class QuietGate:
         return self._is_steady(samples, *self._arguments)
 
 
-def without_quiet(
-    samples: np.ndarray, rate: int, block_frames: int, **settings: float
-) -> np.ndarray:
-    """A recording without the blocks that the engine skips, for training.
+def processed_blocks(samples: np.ndarray, rate: int, block_frames: int) -> np.ndarray:
+    """For each block of a recording, whether the engine would process it. Training uses this.
 
     As in the engine, the last quiet block before a sound is kept.
     """
-    gate, size = QuietGate(rate, block_frames, **settings), block_frames * rate // FRAME_RATE
+    gate, size = QuietGate(rate, block_frames), block_frames * rate // FRAME_RATE
     ahead = round(AFTER_S * rate) - rate // FRAME_RATE
     padded = np.pad(samples.astype(np.float32), (0, size + ahead))
     starts = range(0, len(samples), size)
     kept = np.array([not gate.is_quiet(padded[at : at + size + ahead]) for at in starts], bool)
     kept[:-1] |= kept[1:]
-    return samples[kept.repeat(size)[: len(samples)]]
+    return kept

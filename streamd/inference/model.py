@@ -1,7 +1,6 @@
 """A model folder, loaded: immutable, and shared by every stream."""
 
 import copy
-import ctypes
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -17,11 +16,11 @@ from ..features.backlog import SAMPLE_BYTES
 from ..features.layout import COLUMNS, FRAME_RATE
 from ..features.table import named
 from ..features.utterance import statistics
+from .sessions import StatefulSession, open_session, release_free_memory
 from .spec import FORMAT_VERSION, Spec
 
 SHIPPED = "default", "light", "open"
 _PACKAGE = Path(__file__).parents[1]
-_FATAL_ONLY = 4
 _MAX_SPEC_BYTES, _MAX_GRAPH_BYTES = 16 << 20, 2 << 30
 _MAX_DIMENSIONS = 1024
 _EXPERT_INPUTS = ["samples"], ["frames"], ["statistics"]
@@ -35,7 +34,7 @@ class NetworkOutput(NamedTuple):
     speech: np.ndarray  # Probabilities [streams, blocks].
     logits: np.ndarray  # [streams, blocks, members * labels + 1]. The last is `english`, or 0.
     embedding: np.ndarray  # [streams, blocks, dimensions], of which there may be none.
-    states: np.ndarray
+    states: list[np.ndarray]
 
 
 def _find(name: str | os.PathLike[str]) -> Path:
@@ -68,28 +67,6 @@ def read_spec(folder: Path) -> Spec:
         return msgspec.json.decode(text, type=Spec)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise StreamdError(f"model.json: {error}") from error
-
-
-def open_session(graph: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = _FATAL_ONLY
-    # A graph can name other files as its weights. Under this "folder" there are none.
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", os.devnull
-    )
-    options.add_session_config_entry("session.load_model_format", "ONNX")
-    session = onnxruntime.InferenceSession(
-        graph, options, ["CPUExecutionProvider"], enable_fallback=0
-    )
-    session._model_bytes = None  # A copy of the file, which only a fallback would use.
-    return session
-
-
-def release_free_memory() -> None:
-    """Loading a graph frees more memory than it keeps, and glibc holds on to that unless asked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _check(outputs: Sequence[np.ndarray], shapes: Sequence[tuple[int, ...]], labels: int) -> None:
@@ -138,18 +115,18 @@ class Model:
             raise StreamdError(f"{file}: {' '.join(str(error).split())}") from error
 
     def _take_network(self, session: onnxruntime.InferenceSession) -> None:
-        spec, self._network = self.spec, session
+        spec, self._network = self.spec, StatefulSession(session)
         self._members = [member.output for member in spec.members]
         self._english = ["english"] if spec.english and spec.english.network_weight else []
         embedding = ["embedding"] if spec.speakers else []
-        self._outputs = ["speech", "next_state", *self._members, *self._english, *embedding]
-        shapes = {port.name: port.shape for port in session.get_inputs()}
-        if shapes.keys() != {"frames", "state"}:
-            raise ValueError(f"its inputs are {list(shapes)}, not frames and state")
-        self._state_size, labels = shapes["state"][1], len(spec.labels)
+        self._outputs = ["speech", *self._members, *self._english, *embedding]
+        labels, states = len(spec.labels), self.new_states(2)
         frames = np.zeros((2, 3 * spec.features.block_frames, COLUMNS), np.float32)
-        outputs = session.run(self._outputs, {"frames": frames, "state": self.new_states(2)})
-        expected = [(2, 3), (2, self._state_size), *[(2, 3, labels)] * len(spec.members)]
+        outputs, next_states = self._network.run(self._outputs, frames, states)
+        for old, new in zip(states, next_states, strict=True):
+            if (old.shape, old.dtype) != (new.shape, new.dtype) or not np.isfinite(new).all():
+                raise ValueError("its next state is not finite, and of its state's shape and type")
+        expected = [(2, 3), *[(2, 3, labels)] * len(spec.members)]
         expected += [(2, 3)] * len(self._english)
         if embedding:
             self.dimensions = outputs[-1].shape[-1]
@@ -193,14 +170,12 @@ class Model:
         given = {self.expert_input: expert_input(self.expert_input, blocks)}
         return np.concatenate(self._expert.run(self._expert_outputs, given) + self._no_english)
 
-    def new_states(self, streams: int) -> np.ndarray:
-        return np.zeros((streams, self._state_size), np.float32)
+    def new_states(self, streams: int) -> list[np.ndarray]:
+        return self._network.new_states(streams)
 
-    def run(self, frames: np.ndarray, states: np.ndarray) -> NetworkOutput:
+    def run(self, frames: np.ndarray, states: Sequence[np.ndarray]) -> NetworkOutput:
         """`frames` is [streams, frames, COLUMNS], in whole blocks."""
-        speech, states, *rest = self._network.run(
-            self._outputs, {"frames": frames, "state": states}
-        )
+        (speech, *rest), states = self._network.run(self._outputs, frames, states)
         embedding = rest.pop() if self.dimensions else np.empty((*speech.shape, 0), np.float32)
         english = rest.pop() if self._english else np.zeros_like(speech)
         return NetworkOutput(

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-FORMAT_VERSION = 2  # Format 1 is the same without the optional sections that format 2 added.
+FORMAT_VERSION = 3  # Each format is the one before, with more that is optional.
 _MAX_MEMBERS = 64
 
 Rule = Literal["weighted", "voting", "templates"]

@@ -42,14 +42,17 @@ def test_a_read_only_install_with_no_home_starts(program, daemon, tmp_path):
     subprocess.run(["chmod", "-R", "u+w", install], check=True)
 
 
-def test_a_truncated_cache_is_made_again(daemon, tmp_path):
+def test_a_truncated_cache_is_made_again(tmp_path):
+    """Every kernel is cached in the same way, and this one is the quickest to compile."""
+    script = "import numpy, streamd.features.gate as g\n"
+    script += "assert g.QuietGate(8000, 20).is_quiet(numpy.zeros(3000, 'f'))"
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    daemon("--input", "none", env=env)
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
     for suffix in "nbc", "nbi":
         sizes = {path: path.stat().st_size for path in tmp_path.rglob(f"*.{suffix}")}
         for path, size in sizes.items():
             os.truncate(path, size // 2)
-        assert streamd("health", daemon("--input", "none", env=env).endpoint).returncode == 0
+        subprocess.run([sys.executable, "-c", script], env=env, check=True)
         assert sizes and all(path.stat().st_size > 0.9 * size for path, size in sizes.items())
 
 

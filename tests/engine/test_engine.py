@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import soxr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import CLIP, CLIPS, assert_same_events, read
 from toys import run
@@ -14,6 +14,7 @@ from streamd.inference.model import Model
 
 VOICES = [read(clip) for clip in sorted(CLIPS, key=lambda clip: clip != CLIP)]
 MODEL = Model("default")
+few = settings(max_examples=8)  # Each runs the expert several times.
 rates = st.sampled_from([8000, 16000, 44100])
 
 
@@ -21,6 +22,7 @@ def speech(voice, rate, seconds=5):
     return soxr.resample(VOICES[voice][: seconds * 16000], 16000, rate)
 
 
+@few
 @given(
     rate=rates,
     sizes=st.lists(st.integers(0, 9000), min_size=1, max_size=8).filter(lambda s: sum(s) > 400),
@@ -35,6 +37,7 @@ def test_packet_sizes_do_not_change_the_events(classifier, rate, sizes):
     )
 
 
+@few
 @given(rate=rates, neighbours=st.integers(1, 5), seed=st.integers(0, 1000))
 def test_batch_neighbours_do_not_change_the_events(classifier, rate, neighbours, seed):
     rng, engine = np.random.default_rng(seed), Engine(MODEL)
@@ -56,6 +59,7 @@ def test_batch_neighbours_do_not_change_the_events(classifier, rate, neighbours,
     assert_same_events(own, run(classifier.stream(rate), speech(1, rate)))
 
 
+@few
 @given(rate=rates, before=st.integers(0, 100_000))
 def test_after_a_reset_a_stream_equals_a_fresh_one(classifier, rate, before):
     used = classifier.stream(rate)

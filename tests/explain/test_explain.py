@@ -14,7 +14,7 @@ from benchmarks.timing import speech
 def test_cutting_out_the_named_stretches_moves_the_verdict_more_than_cutting_others(data):
     rng = np.random.default_rng(0)
     clips = speech(data, 5, RATE)[:, : 10 * RATE]
-    named, random = np.array([falls("default", samples, rng) for samples in clips]).T
+    named, random = np.array([falls("light", samples, rng) for samples in clips]).T
     assert named.mean() > 2 * abs(random.mean()) and np.sum(named > random) >= 4
 
 

@@ -8,7 +8,7 @@ from support import CLIPS, read
 
 from export.data.audio import mu_law
 from streamd.engine.replay import record, spoken
-from streamd.features.gate import without_quiet
+from streamd.features.gate import processed_blocks
 from streamd.inference.model import Model
 from streamd.inference.spec import Gate
 
@@ -24,7 +24,7 @@ GATED, PLAIN = (MODEL.under(replace(MODEL.spec, gate=gate)) for gate in (Gate(),
 @pytest.mark.parametrize("kind", NOISES)
 def test_line_noise_is_skipped_at_any_gain(kind, level):
     noise = mu_law((level * NOISES[kind]).astype("f"))
-    assert len(without_quiet(noise, RATE, 20)) < 0.04 * len(noise)
+    assert processed_blocks(noise, RATE, 20).mean() < 0.04
 
 
 @pytest.mark.parametrize(("gain", "snr_db"), [(1, 40), (0.01, 30), (1, 10)])
@@ -43,7 +43,7 @@ def test_no_speech_is_lost_after_a_quiet_stretch(gain, snr_db):
 def test_the_engine_processes_what_training_keeps_and_looks_back_one_block():
     voice = read(CLIPS[0], RATE)[RATE : 3 * RATE]
     samples = np.r_[voice, np.zeros(2 * RATE), voice].astype("f") + WHITE[: 6 * RATE] / 1000
-    kept = without_quiet(samples, RATE, 20)
+    kept = samples[processed_blocks(samples, RATE, 20).repeat(RATE // 5)]
     assert len(kept) == len(samples) - 1.2 * RATE  # 0.6 s to be sure, and 0.2 s before the sound.
     (gated,), (spliced,) = record(GATED, [samples], RATE), record(PLAIN, [kept], RATE)
     np.testing.assert_allclose(gated.speech[-10:], spliced.speech[-10:], atol=0.03)

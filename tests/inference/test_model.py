@@ -1,5 +1,6 @@
 import math
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_a_stored_format_1_folder_brings_its_own_labels_members_and_rules(tmp_pa
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 3, "later": 1}, "format 3"),
+        ({"format_version": 4, "later": 1}, "format 4"),
         ({"labels": ["a", "a"]}, "repeated"),
         ({"labels": ["a", "b", "c"]}, "3 labels, but 2 biases"),
         (
@@ -102,9 +103,9 @@ def test_the_export_equals_torch_and_the_check_notices_when_it_does_not(tmp_path
 def test_eight_bits_follow_the_floats_and_no_stream_changes_anothers_scales():
     torch.manual_seed(0)
     network, frames = Network(8), torch.tensor(FRAMES)
-    run = to_onnx.Runner(to_onnx.export(to_onnx.Served(quantise(network, frames))))
+    run = partial(to_onnx.run_by_block, to_onnx.export(to_onnx.Served(quantise(network, frames))))
     served = to_onnx.Served(network)
-    expected, found = served(frames, served.new_state(3))[-1].numpy(), run(FRAMES)[-1]
+    expected, found = served(frames, *served.new_state(3))[-1].numpy(), run(FRAMES)[-1]
     assert np.abs(found - expected).mean() < 0.05 * expected.std()
     wild = FRAMES * np.float32([1, 0, 50])[:, None, None]
     np.testing.assert_allclose(run(wild)[-1][0], run(FRAMES[:1])[-1][0], atol=1e-4)

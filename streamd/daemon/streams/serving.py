@@ -9,7 +9,9 @@ import numpy as np
 
 from ...engine.engine import Engine
 from ...engine.routing import Routing
-from ...inference.model import Model, release_free_memory
+from ...features.compiling import release_compiler
+from ...inference.model import Model
+from ...inference.sessions import release_free_memory
 from ...transport.tap import Tap
 from ..config import Config
 from .capacity import Capacity
@@ -42,6 +44,7 @@ class Serving:
             self.capacity = Capacity(model, config.max_streams, config.tracks_speakers)
         self._probed_at = -math.inf
         release_free_memory()  # Of the trials, and of compiling the kernels.
+        release_compiler()
 
     def routing_settings(self, options: CallOptions) -> RoutingSettings:
         """The config's, with a call's own. Priors and routes are cut down to the call's accents."""

@@ -8,7 +8,7 @@ from support import CLIP, read
 from export.fitting import Head
 from export.nets import expert, whisper
 from export.packaging.expert_graph import export_embedder, heads_of, with_heads
-from streamd.inference.model import open_session
+from streamd.inference.sessions import open_session
 
 
 def test_the_export_follows_whisper_at_any_length_and_gain_and_takes_a_new_head():

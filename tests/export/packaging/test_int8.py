@@ -16,6 +16,6 @@ def test_a_shipped_network_is_restored_whole_and_can_be_turned_back_into_floats(
     served = networks_of(model)
     check(served, graphs_of(model)[0], frames)
     floats = Served(dequantise(served.network), served.speaker)
-    expected, found = (own(torch.from_numpy(frames), own.new_state(1)) for own in (served, floats))
-    for one, other in zip(expected[2:], found[2:], strict=True):
+    expected, found = (own(torch.from_numpy(frames), *own.new_state(1)) for own in (served, floats))
+    for one, other in zip(expected[-4:], found[-4:], strict=True):
         assert np.corrcoef(one.flatten(), other.flatten())[0, 1] > 0.99

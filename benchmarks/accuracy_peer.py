@@ -23,7 +23,7 @@ from export.evaluation.metrics import cells
 from export.evaluation.outcomes import Guess, Outcome
 from export.evaluation.plan import corpus_of, make_plan
 from export.evaluation.runner import BACKWARDS, FIRST_4_S
-from export.fitting import fit_head
+from export.fitting import balanced_weights, fit_head
 
 from .timing import print_rows
 
@@ -70,9 +70,9 @@ def fitted(embed, clips, labels):
         rows.append(embed(telephone(joined(own, TRAINING_S))))
         accents += [labels.index(own[0].accent)] * len(rows[-1])
         speakers += [number] * len(rows[-1])
-    return fit_head(
-        torch.cat(rows), np.array(accents), np.array(speakers), len(labels), WEIGHT_DECAY
-    )
+    targets = torch.eye(len(labels))[accents]
+    weights = balanced_weights(np.array(accents), np.array(speakers))
+    return fit_head(torch.cat(rows), targets, weights, WEIGHT_DECAY)
 
 
 def first_speakers(clips, count):

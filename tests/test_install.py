@@ -40,7 +40,12 @@ def source(program, tmp_path):
         "-c",
         "commit.gpgsign=false",
     )
-    for command in ["init"], ["config", "core.compression", "0"], ["add", "."], [*identity, "commit", "-m", "Copy"]:
+    for command in (
+        ["init"],
+        ["config", "core.compression", "0"],
+        ["add", "."],
+        [*identity, "commit", "-m", "Copy"],
+    ):
         run(git, *command, cwd=copy)
     return copy
 

@@ -85,7 +85,9 @@ class Batches:
         frames = self._analyser.whole(samples[None])[0]
         chosen = (np.arange(STEPS * STEP_FRAMES) * tempo).astype(int)
         fresh = np.array(not resume and rng.random() < 0.6)
-        return _gated(Batch(frames[chosen], source, speech, fresh), processed[chosen[::STEP_FRAMES]])
+        return _gated(
+            Batch(frames[chosen], source, speech, fresh), processed[chosen[::STEP_FRAMES]]
+        )
 
     def draw(self) -> Batch:
         rows = [self._row(row) for row in range(len(self._resume))]

@@ -91,7 +91,9 @@ class Embedder(nn.Module):
         samples = samples - samples.mean(1, keepdim=True)
         samples = samples * (_LEVEL / (samples.square().mean(1, keepdim=True).sqrt() + 1e-7))
         half = self.basis.shape[2] // 2
-        parts = F.conv1d(samples[:, None], self.basis, stride=round(self._hop * self.tempo), padding=half)
+        parts = F.conv1d(
+            samples[:, None], self.basis, stride=round(self._hop * self.tempo), padding=half
+        )
         mel = F.conv1d(parts[..., :-1].square(), self.filters).clamp(min=1e-10).log10()
         return (torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8).transpose(1, 2) + 4) / 4
 

@@ -95,7 +95,9 @@ class Network(nn.Module):
     def __init__(self, labels: int, english: bool = False) -> None:
         super().__init__()
         self.stem = _Block(Dilated(STEP_FRAMES * _SPECTRUM, _HIDDEN, 1))
-        self.convolutions: Any = nn.ModuleList(_Block(Dilated(_WIDTH, _HIDDEN, lag)) for lag in _DILATIONS)
+        self.convolutions: Any = nn.ModuleList(
+            _Block(Dilated(_WIDTH, _HIDDEN, lag)) for lag in _DILATIONS
+        )
         self.tracks = nn.Linear(STEP_FRAMES * _TRACKS, _WIDTH)
         self.lstm = nn.LSTM(_WIDTH, _LSTM_WIDTH, batch_first=True)
         self.mix = _Block(nn.Linear(_WIDTH + _LSTM_WIDTH, _HIDDEN))

@@ -130,7 +130,9 @@ def export(served: Served) -> bytes:
     return export_network(served, served.new_state(2), served.outputs)
 
 
-def export_network(module: nn.Module, two_states: Sequence[Tensor], outputs: Sequence[str]) -> bytes:
+def export_network(
+    module: nn.Module, two_states: Sequence[Tensor], outputs: Sequence[str]
+) -> bytes:
     """Any module with the engine's interface."""
     by_block = {name: {0: "streams", 1: "blocks"} for name in ("speech", *outputs)}
     states = list(STATES)[: len(two_states)]

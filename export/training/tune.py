@@ -83,7 +83,9 @@ class _Student(nn.Module):
         self.register_buffer("centre", frames.mean(0))
         self.register_buffer("scale", frames.std(0) + 1e-3)
         self.read_out = nn.Linear(frames.shape[1], sum(self._widths))
-        set_by_least_squares(self.read_out, (frames - self.centre) / self.scale, torch.cat(parts, 1))
+        set_by_least_squares(
+            self.read_out, (frames - self.centre) / self.scale, torch.cat(parts, 1)
+        )
         embedder.layers[_FROZEN_LAYERS:].requires_grad_()
 
     def _frames(self, samples: Tensor) -> Tensor:
@@ -129,7 +131,7 @@ def tune(embedder: Embedder, dataset: Dataset, rounds: list[Round]) -> None:
     """Changes `embedder`, and gives it fewer frames for each second, which then costs less."""
     embedder.tempo = _TEMPO
     torch.manual_seed(0)
-    windows = Windows(dataset, [0]).draw(_READ_OUT_ROWS)
+    windows = Windows(dataset, [0]).draw(min(_READ_OUT_ROWS, 8 * rounds[0].steps))
     student = _Student(embedder.to(DEVICE), rounds[0].targets, *windows)
     for own in averaging(student.to(DEVICE), rounds, _LATE_SHARE):
         worker = partial(_worker, student, dataset, DistillationLoss(dataset, own.targets))

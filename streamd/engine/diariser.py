@@ -20,9 +20,10 @@ from .tracker import Tracker
 # Across a pause this short, speech counts as going on, and the lower threshold holds.
 _GOING_ON_FRAMES = 40
 _AUDIO_S = 4.0  # The speech whose audio is kept, in case the expert needs it for another speaker.
-# After a change of speaker the network's state still holds the last one's accent and language, so
-# the weight of its evidence rises from the least to 1 over this long.
-_CARRY_OVER_S, _LEAST_WEIGHT = 2.2, 0.04
+# After a change of speaker, the network's state still holds the last one's accent and language.
+# This share of its output is theirs at first, and falls to 1/e in this long. It is subtracted.
+_CARRIED_SHARE, _CARRY_OVER_S, _LEAST_SHARE = 0.75, 1.6, 0.03
+_CARRIED_BLOCKS = 5  # The last speaker's output is their mean.
 _PURITY = 0.75  # A window counts for a speaker who has this share of its blocks.
 
 
@@ -91,7 +92,7 @@ class Diariser:
         block = Block(start_s, evidence, audio, speaker)
         if self._recent:
             block.restarts = pause_s >= self._restart_s
-            block.weight = self._weight(self._recent[-1], block)
+            block.carried = self._carried(len(self._recent), block)
         speaker.tally.add_block(block, rules.fusion.fade)
         if audio is not None:
             speaker.pending.append(block)
@@ -127,12 +128,18 @@ class Diariser:
     def _new_speaker(self) -> Speaker:
         return Speaker(self._rules, self._channel)
 
-    def _weight(self, before: Block, block: Block) -> float:
+    def _carried(self, position: int, block: Block) -> np.ndarray | None:
+        """For the block that follows this many recent ones."""
+        before = self._recent[position - 1]
         if block.restarts:
-            return 1.0
+            return None
         if before.speaker is not block.speaker:
-            return _LEAST_WEIGHT
-        return min((before.weight**0.5 + self._rules.fusion.block_s / _CARRY_OVER_S) ** 2, 1.0)
+            last = self._recent[max(position - _CARRIED_BLOCKS, 0) : position]
+            evidence = np.sum([own.evidence for own in last], 0)
+            return evidence * (_CARRIED_SHARE / (evidence[0] or 1))
+        if before.carried is None or before.carried[0] < _LEAST_SHARE:
+            return None
+        return before.carried * math.exp(-self._rules.fusion.block_s / _CARRY_OVER_S)
 
     def _retire(self, label: int) -> None:
         speaker = self.speakers.pop(label)
@@ -184,10 +191,10 @@ class Diariser:
             if block.speaker is not speaker:
                 changed |= {block.speaker, speaker}
                 block.speaker = speaker
-        for before, block in pairwise(self._recent):
-            if (weight := self._weight(before, block)) != block.weight:
+        for position, block in enumerate(self._recent[1:], 1):
+            old, block.carried = block.carried, self._carried(position, block)
+            if old is not None or block.carried is not None:
                 changed.add(block.speaker)
-                block.weight = weight
         for window in windows:
             owners = Counter(block.speaker.current() for block in window.blocks)
             ((owner, count),) = owners.most_common(1)

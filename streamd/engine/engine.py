@@ -108,7 +108,7 @@ class Engine:
         if channels != len(stream.input.backlogs):
             if stream.input.backlogs[0].received_samples:
                 self._early[name] = self._finish([stream], last=False)
-            stream.input = self._pipeline.new_input(stream.rate, channels, self._apart)
+            self._renew_input(stream, channels)
         if stream.decider.muted:
             audio = np.zeros_like(audio)
         if self._tap:
@@ -145,9 +145,7 @@ class Engine:
         """Process all that was pushed, and settle who said it. Anyone may speak next."""
         stream = self._stream(name)
         events = self._finish([stream], last=False)
-        stream.input = self._pipeline.new_input(
-            stream.rate, len(stream.input.backlogs), self._apart
-        )
+        self._renew_input(stream, len(stream.input.backlogs))
         return events
 
     def reset(self, name: str) -> list[Event]:
@@ -189,7 +187,7 @@ class Engine:
         recording: bool,
         samples: int,
     ) -> Stream:
-        audio = self._pipeline.new_input(rate, 1, self._apart)
+        audio = self._pipeline.new_input(rate, 1, self._apart, new_speaker_after_s)
         rules = copy.copy(self._rules)
         rules.routing = routing or rules.routing
         if self._may_run_expert:
@@ -200,6 +198,11 @@ class Engine:
         )
         self._streams[name] = stream
         return stream
+
+    def _renew_input(self, stream: Stream, channels: int) -> None:
+        stream.input = self._pipeline.new_input(
+            stream.rate, channels, self._apart, stream.new_speaker_after_s
+        )
 
     def _remove(self, name: str) -> Stream:
         stream = self._stream(name)

@@ -27,7 +27,7 @@ class _Job(NamedTuple):
 class _Channel:
     """One channel's state in the features and the network."""
 
-    def __init__(self, index: int, model: Model, analyser: Analyser) -> None:
+    def __init__(self, index: int, model: Model, analyser: Analyser, forget_s: float) -> None:
         spec, self.index = model.spec, index
         self.states = [own[0] for own in (analyser.new_states(1), *model.new_states(1))]
         # For an expert: the input for which the network has not yet given an output.
@@ -39,7 +39,7 @@ class _Channel:
         if gate := spec.gate:
             rate, frames = spec.features.rate, spec.features.block_frames
             self._gate = QuietGate(rate, frames, gate.range_db, gate.hold_s)
-            self._restart_blocks = gate.restart_after_s * FRAME_RATE / frames
+            self._restart_blocks = min(gate.restart_after_s, forget_s) * FRAME_RATE / frames
         self._delay_blocks = math.ceil(spec.network.delay_frames / spec.features.block_frames)
         self._copies = self._delay_blocks + 1  # Blocks in a row that were another channel's.
         self._skipped, self._last_skipped = 0, np.empty(0, np.float32)
@@ -80,10 +80,18 @@ class Input:
     """One utterance's audio on its way to the network. Unless `apart`, its channels are mixed."""
 
     def __init__(
-        self, model: Model, analyser: Analyser, rate: float, channels: int, apart: bool
+        self,
+        model: Model,
+        analyser: Analyser,
+        rate: float,
+        channels: int,
+        apart: bool,
+        forget_s: float,
     ) -> None:
         self.backlogs = [Backlog(rate, analyser) for _ in range(channels)]
-        self.channels = [_Channel(i, model, analyser) for i in range(channels if apart else 1)]
+        self.channels = [
+            _Channel(i, model, analyser, forget_s) for i in range(channels if apart else 1)
+        ]
         self._frames, self._delay_frames = (
             model.spec.features.block_frames,
             model.spec.network.delay_frames,
@@ -132,8 +140,11 @@ class Pipeline:
         self._analyser = Analyser(model.spec.features.rate)
         self.new_input(model.spec.features.rate, 1, apart=True)
 
-    def new_input(self, rate: float, channels: int, apart: bool) -> Input:
-        return Input(self._model, self._analyser, rate, channels, apart)
+    def new_input(
+        self, rate: float, channels: int, apart: bool, forget_s: float | None = None
+    ) -> Input:
+        """After `forget_s` of quiet, if not before, the network starts from zero state."""
+        return Input(self._model, self._analyser, rate, channels, apart, forget_s or math.inf)
 
     def drain(self, inputs: Sequence[Input]) -> Iterator[tuple[int, list[BlockOutput]]]:
         """Every whole block's outputs, with the index of its input. Each input's come in order."""

@@ -55,7 +55,7 @@ class Block:
     speaker: Speaker
     window: Window | None = None  # The latest that held it.
     restarts: bool = False  # Whether the network has forgotten all speech before it.
-    weight: float = 1.0  # Under 1 while the network still remembers the previous speaker.
+    carried: np.ndarray | None = None  # What each second's evidence holds of the last speaker.
 
 
 @dataclass(slots=True, eq=False)
@@ -81,7 +81,8 @@ class Tally:
             self.since_s = block.start_s
         self.blocks += 1
         self.fading *= fade
-        self.add(block.evidence if block.weight == 1 else block.weight * block.evidence)
+        evidence, carried = block.evidence, block.carried
+        self.add(evidence if carried is None else evidence - evidence[0] * carried)
 
     def add(self, evidence: np.ndarray) -> None:
         self.fading += evidence

@@ -129,7 +129,9 @@ class Gate(_Section, frozen=True, omit_defaults=False):
 
     range_db: Annotated[float, Meta(ge=0, le=20)] = 4.0
     hold_s: Annotated[float, Meta(gt=0, le=30)] = 0.6
-    restart_after_s: _Seconds = 3.0  # After this much quiet, the network starts from zero state.
+    # After this much quiet, the network starts from zero state. It outlasts a turn, so that a
+    # person on a channel of their own is remembered while the other talks.
+    restart_after_s: _Seconds = 8.0
 
 
 class Terms(_Section, frozen=True, omit_defaults=False):

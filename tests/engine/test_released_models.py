@@ -1,4 +1,4 @@
-"""Model folders of release 0.3.0 give the events that they gave then."""
+"""Model folders of earlier releases give the events that they gave then."""
 
 import json
 import subprocess
@@ -10,13 +10,14 @@ from support import CLIPS, ROOT
 
 from streamd import Classifier
 
-RELEASE = "d26e811"
-RECORDED = json.loads(Path(__file__).with_name("events-0.3.0.json").read_text())
+COMMITS = {"0.3.0": "d26e811", "0.4.0": "0b93c9c"}  # Of formats 1 and 2.
 
 
-@pytest.mark.parametrize("name", ["default", "light"])
-def test_a_released_model_gives_its_recorded_events(name, tmp_path, program):
-    archive = [program("git"), "-C", ROOT, "archive", f"{RELEASE}:models/{name}"]
+@pytest.mark.parametrize("release", ["0.3.0/default", "0.3.0/light", "0.4.0/light", "0.4.0/open"])
+def test_a_released_model_gives_its_recorded_events(release, tmp_path, program):
+    version, name = release.split("/")
+    recorded = json.loads(Path(__file__).with_name(f"events-{version}.json").read_text())
+    archive = [program("git"), "-C", ROOT, "archive", f"{COMMITS[version]}:models/{name}"]
     subprocess.run(["tar", "-xC", tmp_path], input=subprocess.check_output(archive), check=True)
     classifier = Classifier(tmp_path)
     for clip in CLIPS:
@@ -24,7 +25,7 @@ def test_a_released_model_gives_its_recorded_events(name, tmp_path, program):
         stream = classifier.stream(rate)
         events = stream.push(samples) + stream.end()
         for event, (*fields, posterior) in zip(
-            events, RECORDED[f"{name}/{clip.name}"], strict=True
+            events, recorded[f"{name}/{clip.name}"], strict=True
         ):
             found = event.kind, round(event.audio_s, 3), event.speech_s, event.accent, event.state
             assert list(found) == fields

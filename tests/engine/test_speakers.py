@@ -54,17 +54,19 @@ def test_the_blocks_around_a_change_are_credited_to_whoever_said_them():
         script.say(seconds, **person)
     end = script.end()
     assert [own["speech_s"] for own in end.speakers] == pytest.approx([18, 14.4], abs=0.21)
-    assert end.speakers[0]["posterior"]["a"] == pytest.approx(1 / (1 + np.exp(-4)), abs=0.003)
+    assert min(end.speakers[i]["posterior"][own] for i, own in enumerate("ab")) > 0.98
     assert [(turn["speaker"], turn["accent"]) for turn in end.turns] == 6 * [(0, "a"), (1, "b")]
     assert (end.turns[3]["start_s"], end.turns[3]["end_s"]) == (8.2, 10.6)
 
 
-def test_the_accent_that_the_network_carries_over_a_change_counts_little():
+def test_the_accent_that_the_network_carries_over_a_change_is_taken_out():
     script = Script(TRACKED)
-    script.say(6, **A)
-    script.say(0.8, (4, 0), voice=1)
-    script.say(2.2, **B)
-    assert script.end().speakers[1]["posterior"]["b"] > 0.95  # By equal weights it is 0.87.
+    script.say(6, (8, 0), voice=0)
+    for block in range(15):
+        carried = 0.75 * np.exp(-block / 8)
+        script.say(0.2, (8 * carried, 2 * (1 - carried)), voice=1)
+    # By a plain average it would be 0.18.
+    assert script.end().speakers[1]["posterior"]["b"] == pytest.approx(1 / (1 + np.exp(-2)))
 
 
 def test_a_recording_ends_as_the_person_who_spoke_most_and_a_stream_as_the_last():

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 from scipy.signal import lfilter
 from support import CLIPS, read
 
+from export.augment.batches import STEPS, Batch, _gated
 from export.data.audio import mu_law
+from export.nets.network import DELAY_STEPS, STEP_FRAMES
 from streamd.engine.replay import record, spoken
 from streamd.features.gate import processed_blocks
 from streamd.inference.model import Model
@@ -50,8 +52,22 @@ def test_the_engine_processes_what_training_keeps_and_looks_back_one_block():
     np.testing.assert_allclose(gated.logits[-9:-1], spliced.logits[-9:-1], atol=0.3)
 
 
+def test_a_call_of_line_noise_alone_never_runs_the_network():
+    (blocks,) = record(GATED, [WHITE[: 3 * RATE + 123] / 300], RATE)
+    assert len(blocks.speech) > 15 and not blocks.speech.any()
+
+
+def test_a_training_row_joins_the_sounds_around_a_skipped_stretch():
+    steps = np.arange(STEPS)
+    row = Batch(steps.repeat(STEP_FRAMES)[:, None], steps - DELAY_STEPS, steps, np.array(True))
+    gated = _gated(row, (steps < 30) | (steps >= 50))
+    heard = gated.frames[::STEP_FRAMES, 0]
+    assert heard[28:32].tolist() == [28, 29, 50, 51]
+    assert (gated.source[DELAY_STEPS:100] == heard[: 100 - DELAY_STEPS]).all()
+
+
 def test_after_a_long_quiet_the_last_speaker_has_no_effect():
     one, other, last = (read(clip, RATE)[: 3 * RATE] for clip in CLIPS)
-    calls = [np.r_[first, np.zeros(5 * RATE), last / 50] for first in (one, other)]
+    calls = [np.r_[first, np.zeros(10 * RATE), last / 50] for first in (one, other)]
     found, expected = record(GATED, calls, RATE)
     np.testing.assert_allclose(found.logits[-15:], expected.logits[-15:], atol=1e-3)

@@ -22,7 +22,7 @@ from .faults import BAD_MESSAGE, report
 from .replies import Replies
 
 _PACKET_COST = 0.00012  # The share of a core that a call's packets take.
-_MAX_SLEEP_S = 0.1
+_MAX_SLEEP_S = 0.22
 _MAX_AUDIO_BYTES, _MAX_AUDIO_S = 1 << 20, 60
 _CAUGHT_UP_S = 0.03  # With nothing from a fast sender for this long, nothing is on its way.
 _NOTICE_AFTER_S = 2

@@ -40,7 +40,8 @@ def test_tuning_brings_the_expert_nearer_its_teacher_and_keeps_its_first_layer(
     training, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(loop, "_WARM_UP_STEPS", 1)
-    monkeypatch.setattr(tune, "_ROWS", 2)
+    monkeypatch.setattr(tune, "_SHAPES", [(50, 3)])
+    monkeypatch.setattr(tune, "_READ_OUT_ROWS", 2)
     dataset, targets = training
     # This teacher tells the three voices apart.
     targets.components[:] = targets.components[:3][dataset.corpus.speaker]
@@ -51,7 +52,7 @@ def test_tuning_brings_the_expert_nearer_its_teacher_and_keeps_its_first_layer(
         torch.equal(w, layer.up.weight) for w, layer in zip(before, embedder.layers, strict=True)
     ] == [True, False]
     samples, source = tune.Windows(dataset, [9]).draw(12)
-    student = tune._Student(embedder, 3, samples)
+    student = tune._Student(embedder, targets, samples, source)
     student.load_state_dict(torch.load(tmp_path / "tuned.pt")[1])
     errors = student(samples)[0] - targets.components[source]
     assert errors.square().mean() < 0.8 * targets.components.square().mean()

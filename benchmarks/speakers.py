@@ -133,8 +133,8 @@ def events_of(engine, samples):
     return engine.close("call", "ended")
 
 
-def top(end):
-    return end.posterior and max(end.posterior, key=end.posterior.get)
+def top(posterior):
+    return posterior and max(posterior, key=posterior.get)
 
 
 def share(flags):
@@ -176,7 +176,7 @@ def measure(model, voices, count, rooms, reference, peer):
     chosen, rows = list(islice(right_alone(untracked, right), count)), {}
     errors, costs = defaultdict(lambda: np.zeros(2)), defaultdict(lambda: np.zeros(2))
     for name, (pauses, transmit) in CONDITIONS.items():
-        both = []
+        both, likeliest = [], []
         for i, (seed, one, other) in enumerate(chosen):
             call = converse(one.samples, other.samples, pauses, seed)
             samples = transmit(call.channels, rooms[i % len(rooms)])
@@ -190,14 +190,18 @@ def measure(model, voices, count, rooms, reference, peer):
             for system, (turns, cost_s) in found.items():
                 errors[system, name] += diarisation_errors(call.turns, turns, times_s)
                 costs[system] += np.array([cost_s, len(samples) / RATE]) * (samples.ndim == 1)
-            both.append({one.clip.accent, other.clip.accent} <= {s["accent"] for s in end.speakers})
-        rows[f"Both accents found: {name}"] = share(both)
+            accents = {one.clip.accent, other.clip.accent}
+            both.append(accents <= {own["accent"] for own in end.speakers})
+            likeliest.append(accents <= {top(own["posterior"]) for own in end.speakers})
+        rows[f"Both accents decided; likeliest: {name}"] = (
+            f"{np.mean(both):.0%}; {share(likeliest)}"
+        )
     rows["A lone speaker split into two"] = share([count_speakers(end) > 1 for end in on])
     delays_s = [following_s(engine, one, other, reference) for _, one, other in chosen]
     rows["Median audio until the decision follows"] = f"{np.median(delays_s):.1f} s"
     for title, ends in ("on", on), ("off", off):
         rows[f"Lone speakers right, tracking {title}"] = (
-            f"{np.mean(np.array(list(map(top, ends))) == truth):.1%}"
+            f"{np.mean(np.array([top(end.posterior) for end in ends]) == truth):.1%}"
         )
     return rows, errors, costs
 

@@ -15,7 +15,7 @@ from streamd.inference.spec import Spec
 
 from .outputs import NO_CLASS, STARTS_S, Outputs, rules_of
 
-_PRECISION = 0.9  # Of the decisions on speakers.
+_PRECISIONS = 0.9, 0.85, 0.75  # The least for the first three of `Figures`.
 _COVERAGE, _COVERED_S = 0.75, 3.0  # The share of utterances with this much speech to decide.
 _CHANGES, _OUTSIDERS = 0.04, 0.45  # The most who get two accents, and of other accents get one.
 _FOREIGN = 0.015  # The most who get an accent. The aim is twice that, on unseen languages.
@@ -24,7 +24,7 @@ _DECIDE = [percent / 100 for percent in range(64, 92, 2)]  # Any higher, too few
 _TRADED_FROM = 0.8  # From here on, precision may be traded for the coverage of utterances.
 _KEEP_BELOW = 0.3
 _ENGLISH = 0.5, 0.6, 0.7, 0.8, 0.86, 0.9, 0.94, 0.97
-_REST_ABOVE, _BUDGET_SHARES = (0.5, 0.9, 0.95, 0.99), (0.45, 0.7, 1)
+_REST_ABOVE, _BUDGET_SHARES = (0.5, 0.8, 0.9, 0.99), (0.45, 0.7, 1)
 
 _log = logging.getLogger(__name__)
 
@@ -58,8 +58,9 @@ def _share(flags: Iterable[float], default: float) -> float:
 
 
 class Figures(NamedTuple):
-    precision: float  # Of all the decisions that are made on speakers: a router acts on each.
-    # The same on utterances. It is only reported: one mislabelled speaker among a dozen sets it.
+    precision: float  # Of the decisions that stand at the end of a speaker's trial.
+    passing_precision: float  # Of all that are made on the way too: a router acts on each.
+    # The latter on utterances. Less is asked of it, since more of their labels are wrong.
     utterance_precision: float
     coverage: float
     changes: float
@@ -86,7 +87,9 @@ def figures(spec: Spec, outputs: Iterable[Outputs]) -> Figures:
     for result in known:
         right[result.outputs.kind] += [a == result.outputs.accent for a in result.decisions]
     whole = (r for r in known if r.outputs.kind == "speaker" and not r.outputs.start_s)
+    decided = [r for r in known if r.outputs.kind == "speaker" and r.end.accent]
     return Figures(
+        _share((r.end.accent == spec.labels[r.outputs.accent] for r in decided), 0),
         # As if one more speaker were wrong.
         sum(right["speaker"]) / (len(right["speaker"]) + len(STARTS_S)),
         _share(right["utterance"], 1),
@@ -110,9 +113,8 @@ def choose_decide(spec: Spec, outputs: list[Outputs]) -> Spec:
         thresholds = replace(spec.thresholds, decide=decide, keep=round(decide - _KEEP_BELOW, 2))
         spec = replace(spec, thresholds=thresholds)
         found = figures(spec, english)
-        if found.precision >= _PRECISION or decide >= (
-            _TRADED_FROM if has_utterances else _DECIDE[-1]
-        ):
+        precise = all(own >= least for own, least in zip(found, _PRECISIONS, strict=False))
+        if precise or decide >= (_TRADED_FROM if has_utterances else _DECIDE[-1]):
             tried.append((found.shortfall, spec))
             if not has_utterances and not found.shortfall:
                 break

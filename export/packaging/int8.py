@@ -78,7 +78,7 @@ class _Linear(nn.Module):
         names = "weight", "scale", "zero", "weight_scale", "bias"
         for name, value in zip(names, values, strict=True):
             self.register_buffer(name, value)
-        self._new_layer = partial(nn.Linear, layer.in_features, layer.out_features)
+        self._new_layer: Any = partial(nn.Linear, layer.in_features, layer.out_features)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _Product.apply(_Quantise.apply(inputs, self.scale, self.zero), *self.buffers())

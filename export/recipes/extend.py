@@ -7,6 +7,7 @@ from the model's class statistics stand in for the speech of its own accents.
 import numpy as np
 import torch
 from msgspec.structs import replace
+from torch import Tensor
 from torch.nn import functional as F
 
 from streamd.errors import StreamdError
@@ -27,6 +28,7 @@ from .common import Trained, export_checked, sounds_english
 
 _DRAWS = 300  # Of each accent in each corpus.
 _NEW_WEIGHT = 0.5  # Of a new accent beside an old one, so that the old ones lose little.
+_LINE_SHARE = 0.9  # The most of a new accent's unexplained offset that may be its line's.
 
 
 def labels_after(model: Model, labels: tuple[str, ...]) -> tuple[str, ...]:
@@ -39,6 +41,21 @@ def labels_after(model: Model, labels: tuple[str, ...]) -> tuple[str, ...]:
     return *own, *new
 
 
+def _line_offsets(head: Head, old: Statistics, new_means: Tensor, groups: Tensor) -> Tensor:
+    """For each draw, a step towards a new accent's speech that leaves its own logits as they are.
+
+    The new speech differs in its line and its words as well as its accent. Without these steps the
+    new logit would learn that, and take the other accents on the same line.
+    """
+    generator = torch.Generator().manual_seed(0)
+    centres = torch.stack([old.means[old.accents == own].mean(0) for own in old.accents.unique()])
+    axes = centres - centres.mean(0)
+    chosen = torch.randint(len(new_means), groups.shape, generator=generator)
+    offsets = new_means[chosen] - old.means[groups]
+    offsets -= offsets @ head.matrix @ torch.linalg.pinv(axes @ head.matrix, rtol=1e-3) @ axes
+    return offsets * _LINE_SHARE * torch.rand(len(groups), 1, generator=generator)
+
+
 def _extended(
     head: Head,
     old: Statistics,
@@ -49,6 +66,9 @@ def _extended(
 ) -> Head:
     """`accents` has the index of each of the embeddings' labels."""
     drawn, groups = old.sample(_DRAWS)
+    added = np.unique(accents[accents >= len(head.bias)])
+    new_means = torch.stack([own.values[accents == accent].mean(0) for accent in added])
+    drawn += _line_offsets(head, old, new_means, groups)
     rows, accents = torch.cat([own.values, drawn]), np.r_[accents, old.accents[groups].numpy()]
     speakers = dataset.corpus.speaker[own.steps]
     weights = balanced_weights(accents, np.r_[speakers, speakers.max() + 1 + groups.numpy()])

@@ -15,13 +15,14 @@ from streamd.inference.spec import Spec
 
 from .outputs import NO_CLASS, STARTS_S, Outputs, rules_of
 
-_PRECISIONS = 0.9, 0.85, 0.75  # The least for the first three of `Figures`.
+# The least for the first three of `Figures`, each with the threshold from which it may be traded
+# for the coverage of utterances.
+_PRECISIONS = (0.9, 0.8), (0.85, 0.8), (0.75, 0.84)
 _COVERAGE, _COVERED_S = 0.75, 3.0  # The share of utterances with this much speech to decide.
 _CHANGES, _OUTSIDERS = 0.04, 0.45  # The most who get two accents, and of other accents get one.
 _FOREIGN = 0.015  # The most who get an accent. The aim is twice that, on unseen languages.
 _ENGLISH_LOST = 0.01  # The share of decisions on English that a wider margin may cost.
 _DECIDE = [percent / 100 for percent in range(64, 92, 2)]  # Any higher, too few are decided.
-_TRADED_FROM = 0.8  # From here on, precision may be traded for the coverage of utterances.
 _KEEP_BELOW = 0.3
 _ENGLISH = 0.5, 0.6, 0.7, 0.8, 0.86, 0.9, 0.94, 0.97
 _REST_ABOVE, _BUDGET_SHARES = (0.5, 0.8, 0.9, 0.99), (0.45, 0.7, 1)
@@ -113,8 +114,10 @@ def choose_decide(spec: Spec, outputs: list[Outputs]) -> Spec:
         thresholds = replace(spec.thresholds, decide=decide, keep=round(decide - _KEEP_BELOW, 2))
         spec = replace(spec, thresholds=thresholds)
         found = figures(spec, english)
-        precise = all(own >= least for own, least in zip(found, _PRECISIONS, strict=False))
-        if precise or decide >= (_TRADED_FROM if has_utterances else _DECIDE[-1]):
+        if decide == _DECIDE[-1] or all(
+            precision >= least or (has_utterances and decide >= traded_from)
+            for precision, (least, traded_from) in zip(found, _PRECISIONS, strict=False)
+        ):
             tried.append((found.shortfall, spec))
             if not has_utterances and not found.shortfall:
                 break

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from streamd.errors import StreamdError
 
-from ..compute import DEVICE, WORKERS
+from ..compute import DEVICE, PRECISION, WORKERS
 from ..data.audio import RATE, STEP_SAMPLES, mu_law
 
 _WHISPER_RATE = 16000
@@ -50,7 +50,7 @@ def positions(steps: int) -> list[np.ndarray]:
 class Encoder:
     def __init__(self, name: str, layers: tuple[int, ...]) -> None:
         encoder, self._to_mel, self._layers = load(name, layers)
-        self._encoder = encoder.to(DEVICE, torch.bfloat16)
+        self._encoder = encoder.to(DEVICE, PRECISION)
 
     @torch.inference_mode()
     def _encode_batch(self, pieces: Sequence[np.ndarray]) -> torch.Tensor:
@@ -59,7 +59,7 @@ class Encoder:
         audio = [soxr.resample(samples, RATE, _WHISPER_RATE) for samples in pieces]
         mel = self._to_mel(
             audio, sampling_rate=_WHISPER_RATE, padding="longest", return_tensors="pt"
-        ).input_features.to(DEVICE, torch.bfloat16)
+        ).input_features.to(DEVICE, PRECISION)
         hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(mel))))
         hidden = (hidden.mT + encoder.embed_positions.weight[: hidden.shape[2]]).contiguous()
         kept = []
@@ -68,7 +68,7 @@ class Encoder:
             if depth in self._layers:
                 normed = F.layer_norm(hidden, hidden.shape[-1:])
                 kept.append((normed[:, 0::2] + normed[:, 1::2]) / 2)
-        return torch.cat(kept, -1).cpu()
+        return torch.cat(kept, -1).bfloat16().cpu()
 
     def encode(self, clips: Sequence[np.ndarray]) -> list[torch.Tensor]:
         """For each clip, its layers' normalised outputs side by side: bfloat16 [steps, width].

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..compute import mixed_precision
 from ..data.audio import progress
 from ..data.stages import save
 from ..fitting import balanced_weights
@@ -34,7 +35,7 @@ class _Examples:
         for i in rng.permutation(len(batches)):
             rows = batches[i]
             inputs = torch.stack([self.sequences[row][: lengths[rows].min()] for row in rows])
-            with torch.autocast("cpu", torch.bfloat16):
+            with mixed_precision():
                 logits = self._network.classify(inputs.float())
             errors = F.cross_entropy(logits.float(), self._accents[rows], reduction="none")
             yield (errors * self._weights[rows]).mean()

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ..augment.batches import Batches
 from ..augment.dataset import Dataset
-from ..compute import DEVICE, mixed_precision
+from ..compute import DEVICE, batches_from, mixed_precision
 from ..fitting import set_by_least_squares
 from ..nets.network import Network
 from .loop import muon_and_adam, run_training
@@ -71,11 +71,11 @@ class _Worker:
         self, student: Student, dataset: Dataset, criterion: DistillationLoss, seed: list[int]
     ) -> None:
         self._student, self._criterion = student, criterion
-        self._batches = Batches(dataset, _ROWS, seed)
+        self._batches = batches_from(Batches(dataset, _ROWS, seed).draw)
         self._state = [part.to(DEVICE) for part in student.network.new_state(_ROWS)]
 
     def __call__(self) -> dict[str, Tensor]:
-        frames, source, speech, fresh = map(torch.from_numpy, self._batches.draw())
+        frames, source, speech, fresh = next(self._batches)
         carried, speech = ~fresh.to(DEVICE)[:, None, None], speech.float().to(DEVICE)
         with mixed_precision():
             state = [part * carried for part in self._state]

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched, cycle
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from ..compute import DEVICE, WORKERS
+from ..compute import DEVICE, PRECISION, WORKER_SETS, WORKERS
 from ..data.audio import progress
 from ..data.stages import save
 
@@ -21,6 +22,8 @@ type Worker = Callable[[], dict[str, Tensor]]  # Draws a batch, and gives its lo
 
 def muon_and_adam(module: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
     """Muon for the hidden matrices, shared among the workers, and AdamW for the rest."""
+    if torch.bfloat16 != PRECISION:  # Muon always computes in it, and would take 10 s for a step.
+        return [torch.optim.AdamW(module.parameters(), rate, (0.9, 0.98))]
     matrices = [p for name, p in module.named_parameters() if p.ndim == 2 and "head" not in name]
     rest = [p for p in module.parameters() if not any(p is matrix for matrix in matrices)]
     muons = [
@@ -57,12 +60,13 @@ def run_training(
         total = torch.stack([loss * weights[name] for name, loss in losses.items()]).sum()
         return torch.autograd.grad(total / WORKERS, parameters), losses
 
-    workers = [new_worker([done, i]) for i in range(WORKERS)]
+    workers = [new_worker([done, i]) for i in range(WORKERS * WORKER_SETS)]
+    sets = cycle(batched(workers, WORKERS, strict=True))
     bar = progress(range(done, steps), doing, total=steps, initial=done)
     averages: dict[str, float] = {}
     with ThreadPoolExecutor(WORKERS) as pool:
         for step in bar:
-            gradients, losses = zip(*pool.map(gradients_of, workers), strict=True)
+            gradients, losses = zip(*pool.map(gradients_of, next(sets)), strict=True)
             for parameter, *shares in zip(parameters, *gradients, strict=True):
                 parameter.grad = sum(shares[1:], shares[0])
             nn.utils.clip_grad_norm_(parameters, 2.0, error_if_nonfinite=True)

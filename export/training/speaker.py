@@ -14,7 +14,7 @@ from streamd.features.analyser import Analyser
 
 from ..augment.augmenter import Augmenter
 from ..augment.dataset import ROW_SAMPLES, Dataset
-from ..compute import DEVICE, mixed_precision
+from ..compute import DEVICE, batches_from, mixed_precision
 from ..data.audio import RATE, STEP_SAMPLES
 from ..nets.network import STEP_FRAMES
 from ..nets.speaker import SpeakerEncoder
@@ -51,6 +51,7 @@ class _Worker:
         self._augmenter, self._analyser = Augmenter(dataset, self._rng), Analyser(RATE)
         weights = np.sqrt([len(steps) for steps in voices])
         self._shares = weights / weights.sum()
+        self._batches = batches_from(self._draw)
 
     def _two_stretches(self, voice: np.ndarray, size: int) -> list[np.ndarray]:
         """Of `size` samples each, with other words as far as the voice has enough."""
@@ -73,14 +74,17 @@ class _Worker:
         rows = (first, channel), (second[::-1], other)
         return [augmenter.degrade(np.concatenate(turns), 1, own) for turns, own in rows]
 
-    def __call__(self) -> dict[str, Tensor]:
+    def _draw(self) -> np.ndarray:
         shape = min(_PAIRS_OF_ROWS, len(self._voices) // _TURNS), _TURNS
         chosen = self._rng.choice(len(self._voices), shape, replace=False, p=self._shares)
         rows = np.array([row for voices in chosen for row in self._pair_of_rows(voices)])
-        frames = self._analyser.whole(rows)[:, : _TURNS * _TURN_STEPS * STEP_FRAMES]
+        return self._analyser.whole(rows)[:, : _TURNS * _TURN_STEPS * STEP_FRAMES]
+
+    def __call__(self) -> dict[str, Tensor]:
+        frames = next(self._batches).to(DEVICE)
         with mixed_precision():
-            state = [part.to(DEVICE) for part in self._encoder.new_state(len(rows))]
-            steps, _ = self._encoder(torch.from_numpy(frames).to(DEVICE), state)
+            state = [part.to(DEVICE) for part in self._encoder.new_state(len(frames))]
+            steps, _ = self._encoder(frames, state)
         turns = steps.float().unflatten(1, (_TURNS, _TURN_STEPS))[:, :, _SETTLING_STEPS:].sum(2)
         vectors = F.normalize(torch.cat([turns[0::2], turns[1::2].flip(1)]).flatten(0, 1), dim=1)
 

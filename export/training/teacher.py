@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 
 from ..augment.dataset import Dataset
+from ..compute import DEVICE
 from ..data.corpus import Corpus
 from ..data.stages import Stages
+from ..fitting import Head
 from .heads import accent_head, english_head
 
 COMPONENTS = 256
@@ -33,6 +35,7 @@ class Targets(NamedTuple):
 
 class _Frames:
     """The encoders' frames side by side, a clip at a time, with each clip's steps in the corpus.
+    They are on DEVICE.
 
     The mean of each position is removed: it tells where a frame lay in the encoder's input, and
     nothing of the speech.
@@ -42,18 +45,24 @@ class _Frames:
         from ..nets.whisper import PIECE_STEPS, positions
 
         self._clips = list(zip(*encoded, strict=True))
-        self._positions = [torch.tensor(np.concatenate(positions(len(c[0])))) for c in self._clips]
+        self._positions = [
+            torch.tensor(np.concatenate(positions(len(c[0]))), device=DEVICE) for c in self._clips
+        ]
         self.width = sum(part.shape[1] for part in self._clips[0])
-        sums = torch.zeros(PIECE_STEPS, self.width)
-        for parts, own in zip(self._clips, self._positions, strict=True):
-            sums.index_add_(0, own, torch.cat(parts, 1).float())
+        sums = torch.zeros(PIECE_STEPS, self.width, device=DEVICE)
+        for frames, own in self._joined():
+            sums.index_add_(0, own, frames.float())
         counts = torch.cat(self._positions).bincount(minlength=PIECE_STEPS)
         self._means = sums / counts.clamp(min=1)[:, None]
 
+    def _joined(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for parts, own in zip(self._clips, self._positions, strict=True):
+            yield torch.cat([part.to(DEVICE) for part in parts], 1), own
+
     def __iter__(self) -> Iterator[tuple[slice, Tensor]]:
         start = 0
-        for parts, own in zip(self._clips, self._positions, strict=True):
-            yield slice(start, start := start + len(own)), torch.cat(parts, 1) - self._means[own]
+        for frames, own in self._joined():
+            yield slice(start, start := start + len(own)), frames - self._means[own]
 
 
 def _axes(sample: Tensor, earlier: Tensor | None) -> Tensor:
@@ -65,7 +74,7 @@ def _axes(sample: Tensor, earlier: Tensor | None) -> Tensor:
     # Half-way to white, or a few components would be the whole loss.
     axes = axes / scale[:, None] * variances**-0.25 / variances.sqrt().mean().sqrt()
     if earlier is not None:
-        left, _, right = torch.linalg.svd((sample @ axes).T @ earlier.float())
+        left, _, right = torch.linalg.svd((sample @ axes).T @ earlier.to(sample))
         axes = axes @ left @ right
     return axes
 
@@ -78,19 +87,20 @@ def _make_targets(dataset: Dataset, frames: _Frames, earlier: Targets | None) ->
         piece_of[piece] = i
     sampled = torch.zeros(len(corpus.speech), dtype=torch.bool)
     sampled[speech[:: max(len(speech) // _SAMPLED_STEPS, 1)]] = True
-    sums, samples = torch.zeros(len(pieces) + 1, frames.width), []
+    sums, samples = torch.zeros(len(pieces) + 1, frames.width, device=DEVICE), []
     for steps, own in frames:
-        sums.index_add_(0, piece_of[steps], own)
+        sums.index_add_(0, piece_of[steps].to(DEVICE), own)
         samples.append(own[sampled[steps]])
 
-    means = sums[:-1] / torch.tensor([len(piece) for piece in pieces])[:, None]
+    means = sums[:-1].cpu() / torch.tensor([len(piece) for piece in pieces])[:, None]
     first = np.array([piece[0] for piece in pieces])
     heads = [accent_head(dataset, first, means, _WEIGHT_DECAY)]
     heads += [english_head(dataset, first, means)] if dataset.has_foreign else []
     centre = (sample := torch.cat(samples)).mean(0)
     axes = _axes(sample - centre, earlier.components[sampled] if earlier else None)
+    heads = [Head(*(part.to(DEVICE) for part in head)) for head in heads]
     clips = [[((x - centre) @ axes).bfloat16(), *(head(x) for head in heads)] for _, x in frames]
-    components, logits, *english = map(torch.cat, zip(*clips, strict=True))
+    components, logits, *english = (torch.cat(part).cpu() for part in zip(*clips, strict=True))
     return Targets(components, logits, english[0][:, 0] if english else None)
 
 

@@ -1,7 +1,7 @@
 """Fine-tune the expert: on augmented windows of speech, it follows the teacher and the labels."""
 
-import itertools
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import scipy.signal
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from ..augment.augmenter import Augmenter
 from ..augment.channels import synthetic_room
 from ..augment.dataset import Dataset
-from ..compute import DEVICE, WORKERS, mixed_precision
+from ..compute import DEVICE, WORKERS, batches_from, mixed_precision
 from ..data.audio import STEP_SAMPLES
 from ..fitting import set_by_least_squares
 from ..nets.expert import Embedder
@@ -22,8 +22,8 @@ from .losses import DistillationLoss
 from .rounds import RESUMED_RATE, Round, averaging
 from .teacher import Targets
 
-# The steps of a window, and the rows of a batch. They are the lengths that the expert is served.
-_SHAPES = (75, 10), (75, 10), (50, 15), (50, 15), (30, 24)
+# The rows of a batch, and the steps of its windows, which are as long as those that are served.
+_SHAPES = (10, 75), (10, 75), (15, 50), (15, 50), (24, 30)
 _READ_OUT_ROWS = 240
 _ROOM_SHARE = 0.15
 _FROZEN_LAYERS = 1
@@ -105,11 +105,11 @@ class _Student(nn.Module):
 def _worker(
     student: _Student, dataset: Dataset, criterion: DistillationLoss, seed: list[int]
 ) -> Worker:
-    windows, shapes = Windows(dataset, seed), itertools.cycle(_SHAPES[::-1] if seed[1] else _SHAPES)
+    windows, shapes = Windows(dataset, seed), cycle(_SHAPES[:: -1 if seed[1] % 2 else 1])
+    batches = batches_from(lambda: windows.draw(*next(shapes)))
 
     def losses() -> dict[str, Tensor]:
-        length, rows = next(shapes)
-        samples, source = windows.draw(rows, length)
+        samples, source = next(batches)
         components, logits, *english = student(samples)
         speech, shares = torch.ones(source.shape, device=DEVICE), torch.ones(1, device=DEVICE)
         found = criterion.accent(source, speech, components, logits[:, :, None], shares)

@@ -68,8 +68,8 @@ class CircuitBreaker:
         delay_s = _FIRST_PROBE_S
         while True:
             await asyncio.sleep(delay_s)
-            while self.retry_after_s:
-                await asyncio.sleep(self.retry_after_s)
+            while self.retry_after_s:  # An utterance that is waiting it out goes first.
+                await asyncio.sleep(self.retry_after_s + _FIRST_PROBE_S)
             memory = Reservation(MemoryBudget(_PROBE_MEMORY_MIB))
             silence = Utterance(MONO_16K, {"language": self.language}, memory)
             silence.append(bytes(MONO_16K.size(_PROBE_AUDIO_S)))

@@ -40,8 +40,8 @@ def test_tuning_brings_the_expert_nearer_its_teacher_and_keeps_its_first_layer(
     training, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(loop, "_WARM_UP_STEPS", 1)
-    monkeypatch.setattr(tune, "_SHAPES", [(50, 3)])
-    monkeypatch.setattr(tune, "_READ_OUT_ROWS", 2)
+    monkeypatch.setattr(tune, "_SHAPES", [(3, 50)])
+    monkeypatch.setattr(tune, "_READ_OUT_ROWS", 6)
     dataset, targets = training
     # This teacher tells the three voices apart.
     targets.components[:] = targets.components[:3][dataset.corpus.speaker]

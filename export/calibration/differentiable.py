@@ -17,7 +17,7 @@ from streamd.inference.spec import Spec
 from ..fitting import minimise
 from .outputs import Cases
 
-_BIAS_DECAY = 0.1  # Some classes have only a few validation speakers.
+_BIAS_DECAY = 0.01  # Some classes have only a few validation speakers.
 _IMBALANCE_DECAY = 0.02  # And so the members, too, stay near equal unless the data insist.
 # Utterances hold only some classes, and so make those more frequent. The posterior keeps this
 # power of that frequency, as a compromise between calls and an even mix of accents.

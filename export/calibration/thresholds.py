@@ -13,7 +13,7 @@ from streamd.engine.replay import replay
 from streamd.events import Decision, End
 from streamd.inference.spec import Spec
 
-from .outputs import NO_CLASS, STARTS_S, Outputs, rules_of
+from .outputs import NO_CLASS, STARTS_S, Outputs, rules_of, without_rest
 
 # The least for the first three of `Figures`, each with the threshold from which it may be traded
 # for the coverage of utterances.
@@ -25,7 +25,7 @@ _ENGLISH_LOST = 0.01  # The share of decisions on English that a wider margin ma
 _DECIDE = [percent / 100 for percent in range(64, 92, 2)]  # Any higher, too few are decided.
 _KEEP_BELOW = 0.3
 _ENGLISH = 0.5, 0.6, 0.7, 0.8, 0.86, 0.9, 0.94, 0.97
-_REST_ABOVE, _BUDGET_SHARES = (0.5, 0.8, 0.9, 0.99), (0.45, 0.7, 1)
+_REST_ABOVE, _BUDGET_SHARES = (0.5, 0.7, 0.8, 0.9, 0.99), (0.45, 0.7, 1)
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +58,11 @@ def _share(flags: Iterable[float], default: float) -> float:
     return sum(values) / len(values) if values else default
 
 
+def _mean_expert_s(results: list[_Result]) -> float:
+    whole = (r for r in results if r.outputs.kind == "speaker" and not r.outputs.start_s)
+    return _share((r.expert_s for r in whole), 0)
+
+
 class Figures(NamedTuple):
     precision: float  # Of the decisions that stand at the end of a speaker's trial.
     passing_precision: float  # Of all that are made on the way too: a router acts on each.
@@ -87,7 +92,6 @@ def figures(spec: Spec, outputs: Iterable[Outputs]) -> Figures:
     right = defaultdict[str, list[bool]](list)
     for result in known:
         right[result.outputs.kind] += [a == result.outputs.accent for a in result.decisions]
-    whole = (r for r in known if r.outputs.kind == "speaker" and not r.outputs.start_s)
     decided = [r for r in known if r.outputs.kind == "speaker" and r.end.accent]
     return Figures(
         _share((r.end.accent == spec.labels[r.outputs.accent] for r in decided), 0),
@@ -98,7 +102,7 @@ def figures(spec: Spec, outputs: Iterable[Outputs]) -> Figures:
         _share((len(set(r.decisions)) > 1 for r in known), 0),
         _share((bool(r.end.accent) for r in unknown if r.outputs.kind != "foreign"), 0),
         _share((bool(r.decisions) for r in unknown if r.outputs.kind == "foreign"), 0),
-        _share((r.expert_s for r in whole), 0),
+        _mean_expert_s(known),
     )
 
 
@@ -145,22 +149,29 @@ def choose_english(spec: Spec, outputs: list[Outputs]) -> Spec:
     return chosen or tried
 
 
+def _likeliest(result: _Result) -> str | None:
+    posterior = result.end.posterior
+    return max(posterior, key=posterior.__getitem__) if posterior else None
+
+
 def choose_rest(spec: Spec, outputs: list[Outputs], expert_s: float) -> Spec:
-    """The most accurate limits under which the expert takes `expert_s` of a speaker's trial on
-    average, or else the cheapest."""
+    """Of the limits under which the expert takes `expert_s` of a speaker's trial on average, those
+    that change the fewest answers of an expert that never rests. If there are none, the cheapest.
+
+    That needs no labels, so a few speakers tell the limits apart better than by their accuracy.
+    """
     if not ((expert := spec.expert) and expert.schedule):
         return spec
-    known, tried = [own for own in outputs if own.accent != NO_CLASS and not own.start_s], []
+    known, tried = [own for own in outputs if own.accent != NO_CLASS], []
+    unrested = list(map(_likeliest, _results(without_rest(spec), known)))
     for rest_above, share in itertools.product(_REST_ABOVE, _BUDGET_SHARES):
         schedule = replace(expert.schedule, budget_s=round(expert.schedule.budget_s * share, 1))
         own = replace(spec, expert=replace(expert, rest_above=rest_above, schedule=schedule))
         results = _results(own, known)
-        cost_s = _share((r.expert_s for r in results if r.outputs.kind == "speaker"), 0)
-        ends = [(r.end.posterior, spec.labels[r.outputs.accent]) for r in results]
-        loss = _share((-np.log(found[label] + 1e-9) for found, label in ends if found), 0)
-        accuracy = _share(
-            (found[label] == max(found.values()) for found, label in ends if found), 0
+        cost_s = _mean_expert_s(results)
+        changed = _share(
+            (_likeliest(r) != top for r, top in zip(results, unrested, strict=True)), 0
         )
-        _log.debug("%s, %s: %.1f s, accuracy %.3f", rest_above, schedule, cost_s, accuracy)
-        tried.append((max(cost_s - expert_s, 0), loss, own))
-    return min(tried, key=lambda own: own[:2])[2]
+        _log.debug("%s, %s: %.1f s, %.3f changed", rest_above, schedule, cost_s, changed)
+        tried.append((max(cost_s - expert_s, 0), changed, cost_s, own))
+    return min(tried, key=lambda own: own[:3])[3]

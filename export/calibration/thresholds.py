@@ -17,7 +17,7 @@ from .outputs import NO_CLASS, STARTS_S, Outputs, rules_of, without_rest
 
 # The least for the first three of `Figures`, each with the threshold from which it may be traded
 # for the coverage of utterances.
-_PRECISIONS = (0.9, 0.8), (0.85, 0.8), (0.75, 0.84)
+_PRECISIONS = (0.92, 0.8), (0.85, 0.8), (0.75, 0.84)
 _COVERAGE, _COVERED_S = 0.75, 3.0  # The share of utterances with this much speech to decide.
 _CHANGES, _OUTSIDERS = 0.04, 0.45  # The most who get two accents, and of other accents get one.
 _FOREIGN = 0.015  # The most who get an accent. The aim is twice that, on unseen languages.

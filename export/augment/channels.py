@@ -43,3 +43,8 @@ def synthetic_room(rng: np.random.Generator) -> np.ndarray:
     room *= log_uniform(rng, 0.4, 2.5) / np.sqrt(np.square(room).sum())
     room[0] = 1
     return room.astype(np.float32)
+
+
+def room_response(room: np.ndarray, size: int) -> np.ndarray:
+    """The channel of an impulse response, at unit power."""
+    return scipy.fft.rfft(room / np.linalg.norm(room), size)

@@ -4,10 +4,9 @@ import copy
 from collections.abc import Mapping
 
 import numpy as np
-import scipy.fft
 
 from ..data.corpus import FOREIGN, Corpus
-from .channels import random_channel, synthetic_room
+from .channels import random_channel, room_response, synthetic_room
 from .sounds import non_speech
 
 ROW_SAMPLES = 45056  # A row of a batch at its highest tempo, and a quick size for an FFT.
@@ -31,7 +30,7 @@ class Dataset:
         other_lines: np.ndarray | None = None,
         factors: Mapping[str, float] | None = None,
     ) -> None:
-        self.corpus = corpus
+        self.corpus, self.rooms = corpus, rooms
         self.versions = [corpus.samples, *([] if other_lines is None else [other_lines])]
         self.sounds = non_speech(noises)
         rng = np.random.default_rng(0)
@@ -61,7 +60,5 @@ class Dataset:
         changed, rng = copy.copy(self), np.random.default_rng(1)
         changed.channels = list(self.channels)
         for i in range(0, len(self.channels), _MORE_ROOMS_ONE_IN):
-            room = synthetic_room(rng)
-            response = scipy.fft.rfft(room / np.linalg.norm(room), ROW_SAMPLES)
-            changed.channels[i] = self.channels[i] * response
+            changed.channels[i] = self.channels[i] * room_response(synthetic_room(rng), ROW_SAMPLES)
         return changed

@@ -17,12 +17,12 @@ from unittest import mock
 
 import click
 import numpy as np
-import scipy.signal
 import silero_vad
 import soxr
 import torch
 from sklearn.cluster import AgglomerativeClustering
 
+from export.augment.channels import in_room
 from export.augment.codecs import through_codec
 from export.calibration.conversations import (
     Turn,
@@ -45,11 +45,6 @@ from .timing import print_rows
 ECHO_GAIN, ECHO_S = 0.25, 0.12
 SCORED_S, COLLAR_S = 0.05, 0.25
 PEER, PEER_CALLS, PEER_WINDOWS_PER_S, PEER_WINDOW_S = "Resemblyzer", 12, 2, 1.6
-
-
-def in_room(samples, response):
-    echoed = scipy.signal.fftconvolve(samples, response)[: len(samples)]
-    return (echoed * samples.std() / echoed.std()).astype(np.float32)
 
 
 def with_echo(channels):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.fft
+import scipy.signal
 
 from ..data.audio import RATE
 
@@ -48,3 +49,9 @@ def synthetic_room(rng: np.random.Generator) -> np.ndarray:
 def room_response(room: np.ndarray, size: int) -> np.ndarray:
     """The channel of an impulse response, at unit power."""
     return scipy.fft.rfft(room / np.linalg.norm(room), size)
+
+
+def in_room(samples: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Through an impulse response, at the same length and level."""
+    echoed = scipy.signal.fftconvolve(samples, room)[: len(samples)]
+    return (echoed * (samples.std() / (echoed.std() + 1e-9))).astype(np.float32)

@@ -20,6 +20,7 @@ from streamd.features.layout import FRAME_RATE
 from streamd.inference.model import Model
 from streamd.inference.spec import Speakers, Spec
 
+from ..augment.channels import in_room, synthetic_room
 from ..data.audio import RATE, mu_law
 from ..data.trials import Trial
 from ..fitting import minimise
@@ -35,6 +36,7 @@ from .conversations import (
 )
 
 _LEAST_VOICES, _MOST_VOICES, _CALLS = 8, 200, 160
+_IN_A_ROOM_ONE_IN = 3
 _COMPARISONS = 6000
 _STRETCH_S = 0.6, 8.0
 _SPLIT = 0.025  # The share of lone speakers who may be split. The aim is twice that.
@@ -70,19 +72,21 @@ class Errors(NamedTuple):
         )
 
 
-def _recorded(model: Model, samples: np.ndarray, turns: list[Turn]) -> Recorded:
+def _recorded(model: Model, number: int, samples: np.ndarray, turns: list[Turn]) -> Recorded:
+    if number % _IN_A_ROOM_ONE_IN == 0:
+        samples = in_room(samples, synthetic_room(np.random.default_rng(number)))
     spec, (blocks,) = model.spec, record(model, [mu_law(samples)], RATE)
     middles = (np.array(spoken(spec, blocks.speech)) + 0.5) * spec.features.block_frames
     return Recorded(blocks, turns, (middles - spec.network.delay_frames) / FRAME_RATE)
 
 
 def record_voices(model: Model, voices: Sequence[Voice]) -> tuple[list[Recorded], list[Recorded]]:
-    """Each voice alone, and calls of two, half of them with pauses."""
+    """Each voice alone, and calls of two, half of them with pauses. Some are in a room."""
     chosen = islice(pairs(voices, np.random.default_rng(0)), _CALLS)
     calls = (converse(a.samples, b.samples, bool(i % 2), i) for i, (a, b) in enumerate(chosen))
     return (
-        [_recorded(model, voice.samples, []) for voice in voices],
-        [_recorded(model, call.channels.sum(1), call.turns) for call in calls],
+        [_recorded(model, i, voice.samples, []) for i, voice in enumerate(voices)],
+        [_recorded(model, i, call.channels.sum(1), call.turns) for i, call in enumerate(calls)],
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.signal
 
+from ..augment.channels import in_room
 from ..data.audio import RATE
 from ..data.trials import WIDE_RATE, telephone
 
@@ -22,11 +22,6 @@ class Condition(NamedTuple):
 def _mixed(samples: np.ndarray, other: np.ndarray, snr_db: float) -> np.ndarray:
     other = np.resize(other, len(samples))
     return telephone(samples + other * (samples.std() / (other.std() + 1e-9) / 10 ** (snr_db / 20)))
-
-
-def _in_room(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
-    echoed = scipy.signal.fftconvolve(samples, response)[: len(samples)]
-    return telephone(echoed * (samples.std() / (echoed.std() + 1e-9)))
 
 
 def _lossy(seed: int, samples: np.ndarray, share: float) -> np.ndarray:
@@ -49,5 +44,7 @@ def conditions(noises: Sequence[np.ndarray], rooms: Sequence[np.ndarray]) -> dic
             "Noise at 10 dB SNR", lambda i, x, _: _mixed(x, noises[i % len(noises)], 10)
         )
     if rooms:
-        found["rooms"] = Condition("In rooms", lambda i, x, _: _in_room(x, rooms[i % len(rooms)]))
+        found["rooms"] = Condition(
+            "In rooms", lambda i, x, _: telephone(in_room(x, rooms[i % len(rooms)]))
+        )
     return found

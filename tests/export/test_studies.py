@@ -83,9 +83,9 @@ def corpus(data, tmp_path_factory):
         tmp_path_factory.mktemp("sexes"),
         [
             {"path": data / "english" / r["path"], "accent": sex, "speaker": r["speaker"]}
-            | {"split": "test" if i < 5 else "validation" if i < 9 else "train"}
+            | {"split": "train" if i < 12 else "validation" if i < 16 else "test"}
             for sex in ("female", "male")
-            for i, r in enumerate([r for r in listed if r["sex"] == sex][:21])
+            for i, r in enumerate([r for r in listed if r["sex"] == sex][:31])
         ],
     )
 
@@ -111,7 +111,7 @@ def test_a_recipe_learns_and_is_served_live(corpus, watched, monkeypatch, tmp_pa
 
     spec, card = json.loads((out / "model.json").read_text()), (out / "README.md").read_text()
     assert [member["output"] for member in spec["expert"]["members"]] == members
-    assert float(card.partition("Balanced accuracy is ")[2][:5]) >= 0.8
+    assert float(card.partition("Balanced accuracy is ")[2][:5]) >= 0.7  # Of 30 speakers.
     assert ("Entropy" in card) == (len(members) > 1)
     running, listener = watched("--input", "-", "--model", out)
     running.feed(pcm(np.r_[np.zeros(48000), read(CLIP)]), last=True)

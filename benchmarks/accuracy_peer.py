@@ -13,6 +13,7 @@ import soxr
 import torch
 import transformers
 
+from export.compute import PRECISION
 from export.data.audio import RATE, progress
 from export.data.manifest import grouped, read_corpus
 from export.data.selection import labels_of
@@ -43,7 +44,7 @@ class Embedder:
 
     def __init__(self):
         self._to_mel = transformers.WhisperFeatureExtractor.from_pretrained(ENCODER)
-        encoder = transformers.WhisperModel.from_pretrained(ENCODER).encoder.to(torch.bfloat16)
+        encoder = transformers.WhisperModel.from_pretrained(ENCODER).encoder.to(PRECISION)
         # With its position table cut to the window, the encoder needs no padding to 30 s.
         positions = encoder.config.max_source_positions = WINDOW_S * POSITIONS_PER_S
         table = encoder.embed_positions.weight[:positions]
@@ -58,7 +59,7 @@ class Embedder:
         starts = np.linspace(0, len(samples) - size, math.ceil(len(samples) / size)).astype(int)
         windows = [samples[start : start + size] for start in starts]
         mel = self._to_mel(windows, sampling_rate=WIDE_RATE, max_length=size, return_tensors="pt")
-        found = self._encoder(mel.input_features.bfloat16(), output_hidden_states=True)
+        found = self._encoder(mel.input_features.to(PRECISION), output_hidden_states=True)
         hidden = torch.cat([found.hidden_states[layer].float() for layer in LAYERS], -1)
         return torch.cat([hidden.mean(1), hidden.std(1)], -1)
 

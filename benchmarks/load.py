@@ -30,8 +30,8 @@ from .live import Tally, hold_calls, pinned_daemon
 from .timing import CLIP_S, compare, print_rows, speech
 
 _ROWS = (
-    *("default:zeromq:150", "light:zeromq:800", "default:zeromq-20ms:1"),
-    *("light:audiosocket:400", "light:twilio:300", "light:websocket:300", "light:zeromq:800:quiet"),
+    *("default:zeromq:50", "light:zeromq:400", "default:zeromq-20ms:1", "light:audiosocket:300"),
+    *("light:twilio:250", "light:websocket:250", "light:zeromq:400:quiet"),
     *("default:zeromq:600:half", "light:zeromq:2000:half", "default:zeromq:600:burst"),
     *("idle", "flood", "http"),
 )

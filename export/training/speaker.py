@@ -114,8 +114,7 @@ class _Worker:
 
 @torch.no_grad()
 def _whiten(encoder: SpeakerEncoder, worker: _Worker) -> None:
-    """Weaken the few directions that hold most of the vectors' power. New voices are then told
-    apart with a quarter fewer errors."""
+    """Weaken the directions that hold most of the power. New voices are then told apart better."""
     vectors = torch.cat([worker.vectors() for _ in range(_WHITENING_BATCHES)])
     powers, axes = torch.linalg.eigh(vectors.T @ vectors)
     matrix = (axes / (1 + powers / powers.mean()).sqrt()) @ axes.T

@@ -30,9 +30,9 @@ from .live import Tally, hold_calls, pinned_daemon
 from .timing import CLIP_S, compare, print_rows, speech
 
 _ROWS = (
-    *("default:zeromq:50", "light:zeromq:400", "default:zeromq-20ms:1", "light:audiosocket:300"),
-    *("light:twilio:250", "light:websocket:250", "light:zeromq:400:quiet"),
-    *("default:zeromq:600:half", "light:zeromq:2000:half", "default:zeromq:600:burst"),
+    *("default:zeromq:40", "light:zeromq:300", "default:zeromq-20ms:1", "light:audiosocket:200"),
+    *("light:twilio:150", "light:websocket:150", "light:zeromq:300:quiet"),
+    *("default:zeromq:600:half", "light:zeromq:2000:half", "default:zeromq:250:burst"),
     *("idle", "flood", "http"),
 )
 _CLIPS = 50

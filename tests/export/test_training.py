@@ -191,7 +191,7 @@ def test_a_model_is_adapted_to_another_language_with_voting_and_stays_free_to_de
 
 def test_an_added_accent_is_found_and_the_others_are_kept(data, tmp_path):
     """`open` was never trained on Arabic speakers, nor on any of this corpus."""
-    added = first_rows(data, "train", "accent_archive", "arabic", 10)
+    added = first_rows(data, "train", "accent_archive", "arabic", 20)
     options = "--out", tmp_path / "m", "--recipe", "extend", "--base", "open", "--no-measure"
     result = streamd("train", write_manifest(tmp_path, added), *options, timeout=TRAINING_S)
     assert result.returncode == 0, result.stderr

@@ -47,11 +47,11 @@ def synthetic_room(rng: np.random.Generator) -> np.ndarray:
 
 
 def room_response(room: np.ndarray, size: int) -> np.ndarray:
-    """The channel of an impulse response, at unit power."""
+    """The frequency response of the impulse response `room`, scaled to unit energy."""
     return scipy.fft.rfft(room / np.linalg.norm(room), size)
 
 
 def in_room(samples: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """Through an impulse response, at the same length and level."""
+    """`samples` convolved with the impulse response `room`, at the same length and level."""
     echoed = scipy.signal.fftconvolve(samples, room)[: len(samples)]
     return (echoed * (samples.std() / (echoed.std() + 1e-9))).astype(np.float32)

@@ -27,9 +27,9 @@ _TURNS, _TURN_STEPS = 4, ROW_SAMPLES // STEP_SAMPLES // 4
 _SETTLING_STEPS = 4  # At the start of a turn, the encoder still sees the speaker before.
 _MIN_STEPS = 2 * _TURN_STEPS
 _PAIRS_OF_ROWS = 16
-# With few channels in a batch, most voices can be told apart by nothing but the voice.
+# A batch has few channels, so that many speakers share one and it does not identify them.
 _CHANNELS = 4
-_REVERBERANT = 0.3  # The share of channels that lead through a room at its full strength.
+_REVERBERANT = 0.3  # The share of channels that have a room's unshortened impulse response.
 _SAME_CHANNEL = 0.6  # A person's line seldom changes in a call.
 _OTHER_LINES = 0.15
 _MARGIN, _SCALE = 0.1, 16

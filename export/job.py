@@ -18,6 +18,7 @@ class Job:
     train_only: tuple[str, ...]
     encoders: dict[str, tuple[int, ...]]
     late_encoders: dict[str, tuple[int, ...]]
+    tuned_teacher: tuple[str, tuple[int, ...]] | None
     expert: tuple[str, tuple[int, ...]] | None
     expert_seconds: float | None
     init: str | None

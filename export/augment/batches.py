@@ -25,6 +25,8 @@ class Batch(NamedTuple):
     source: np.ndarray  # [rows, STEPS]: the step of the corpus that each output refers to.
     speech: np.ndarray  # [rows, STEPS]
     fresh: np.ndarray  # [rows]: start from the zero state, not from the row's last one.
+    samples: np.ndarray  # [rows, ROW_SAMPLES] at RATE: what the frames were computed from.
+    positions: np.ndarray  # [rows, STEPS]: the step of `samples` that each output refers to.
 
 
 def _gated(row: Batch, processed: np.ndarray) -> Batch:
@@ -33,7 +35,12 @@ def _gated(row: Batch, processed: np.ndarray) -> Batch:
     order = np.argsort(~processed, kind="stable")
     frames = row.frames.reshape(STEPS, STEP_FRAMES, -1)[order].reshape(row.frames.shape)
     outputs = np.r_[:DELAY_STEPS, order[:-DELAY_STEPS] + DELAY_STEPS].clip(max=STEPS - 1)
-    return row._replace(frames=frames, source=row.source[outputs], speech=row.speech[outputs])
+    return row._replace(
+        frames=frames,
+        source=row.source[outputs],
+        speech=row.speech[outputs],
+        positions=row.positions[outputs],
+    )
 
 
 class Batches:
@@ -59,7 +66,8 @@ class Batches:
         # Dropping or repeating frames changes the tempo apart from the voice.
         tempo = log_uniform(rng, 1 / _MAX_TEMPO, _MAX_TEMPO)
         pace = tempo * size / ROW_SAMPLES
-        offsets = (np.arange(STEPS) - DELAY_STEPS + 0.5) * pace  # In steps of the corpus.
+        delayed = np.arange(STEPS) - DELAY_STEPS + 0.5
+        offsets = delayed * pace  # In steps of the corpus.
         source = start + offsets.clip(0).astype(int)
         speech = np.where(offsets > 0, corpus.speech[source], 0)
 
@@ -80,14 +88,12 @@ class Batches:
 
         samples = augmenter.degrade(samples, level, augmenter.channel())
         processed = processed_blocks(samples, RATE, BLOCK_FRAMES).repeat(BLOCK_FRAMES)
-        if self._analyser.rate != RATE:
-            samples = soxr.resample(samples, RATE, self._analyser.rate)
-        frames = self._analyser.whole(samples[None])[0]
+        frames = self._analyser.whole(soxr.resample(samples, RATE, self._analyser.rate)[None])[0]
         chosen = (np.arange(STEPS * STEP_FRAMES) * tempo).astype(int)
         fresh = np.array(not resume and rng.random() < 0.6)
-        return _gated(
-            Batch(frames[chosen], source, speech, fresh), processed[chosen[::STEP_FRAMES]]
-        )
+        positions = (delayed * tempo).clip(0).astype(int)
+        whole = Batch(frames[chosen], source, speech, fresh, samples, positions)
+        return _gated(whole, processed[chosen[::STEP_FRAMES]])
 
     def draw(self) -> Batch:
         rows = [self._row(row) for row in range(len(self._resume))]

@@ -127,7 +127,8 @@ class Network(nn.Module):
 
         inputs = window + self.tracks(by_step(tracks, _TRACKS))
         memory = tuple(part.transpose(0, 1).to(inputs.dtype) for part in state[-2:])
-        recurrent, memory = self.lstm(inputs, memory)
+        with torch.autocast("cuda", enabled=False):  # In float16, small gradients would be lost.
+            recurrent, memory = self.lstm(inputs, memory)
         hidden = _norm(window + self.mix(self.mix.up(torch.cat([window, 3 * recurrent], -1))))
         accents = torch.stack([self.cnn_head(window), self.lstm_head(hidden)], 2)
         pasts += [part.transpose(0, 1) for part in memory]

@@ -25,6 +25,7 @@ from ..training.rounds import Round
 from ..training.speaker import train_speaker_encoder
 from ..training.teacher import Targets, teacher_targets
 from ..training.tune import Windows, tune
+from ..training.tuned_encoder import TunedEncoder
 from ..training.validation import Validation
 from .common import Trained, export_checked, graphs_of, load_dataset, networks_of
 
@@ -58,19 +59,25 @@ def train_speakers(job: Job, dataset: Dataset, stages: Stages) -> SpeakerEncoder
     return train_speaker_encoder(dataset, job.train_only, job.speaker_steps, checkpoint)
 
 
-def headless_expert(
-    job: Job, embedder: Embedder, dataset: Dataset, targets: list[Targets], stages: Stages
-) -> bytes:
-    if steps := job.expert_steps:
-        stages = stages.given(job.expert)
-        tune(embedder, dataset, _rounds(job, targets, "tuned", steps, steps, stages))
-    windows, _ = Windows(dataset, [0]).draw(1)
-    return export_embedder(embedder, windows[0].numpy())
+def _tuned(
+    job: Job,
+    whisper: tuple[str, tuple[int, ...]],
+    embedder: Embedder,
+    dataset: Dataset,
+    targets: list[Targets],
+    stages: Stages,
+) -> TunedEncoder:
+    """A teacher and an expert that are cut from the same `whisper` share one checkpoint."""
+    steps = job.expert_steps
+    return tune(
+        embedder, dataset, _rounds(job, targets, "tuned", steps, steps, stages.given(whisper))
+    )
 
 
 def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     # Whatever is named by an option is loaded first, so that a wrong name is refused at once.
     embedder = job.expert and _embedder(*job.expert)
+    untuned = job.tuned_teacher and _embedder(*job.tuned_teacher)
     start = Model(job.init) if job.init else None
     start_network = dequantise(networks_of(start).network) if start else None
     speaker = _given_speaker_encoder(job.speakers_from) if job.speakers_from else None
@@ -78,10 +85,13 @@ def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     dataset, stages = load_dataset(job, data, data.of("train"), {}, stages)
     teachers = [encoders for encoders in (job.encoders, job.late_encoders) if encoders]
     targets = teacher_targets(dataset, teachers, stages)
-    own = stages.given(start and graphs_of(start)[0])
+    own, teacher = stages.given(start and graphs_of(start)[0]), None
+    if untuned:
+        teacher = _tuned(job, job.tuned_teacher, untuned, dataset, targets, stages)
+        own = own.given(job.tuned_teacher, job.expert_steps)
     rounds = _rounds(job, targets, "student", job.steps, job.late_steps, own)
     validation = Validation(data.of("validation"), data.labels, job.weights)
-    network = distil(dataset, rounds, validation, start_network)
+    network = distil(dataset, rounds, validation, start_network, teacher)
     frames = torch.from_numpy(Batches(dataset, _SCALING_ROWS, [0]).draw().frames)
     if not speaker and job.speaker_steps:
         speaker = quantise(train_speakers(job, dataset, stages), frames)
@@ -89,7 +99,9 @@ def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     embeddings, expert = network_embeddings(network, dataset, stages.given(exported)), b""
 
     if embedder:
-        headless = headless_expert(job, embedder, dataset, targets, stages)
+        if job.expert_steps:
+            _tuned(job, job.expert, embedder, dataset, targets, stages)
+        headless = export_embedder(embedder, Windows(dataset, [0]).draw(1)[0][0].numpy())
         found = embeddings[EXPERT] = expert_embeddings(headless, dataset, stages)
         heads = {"logits": accent_head(dataset, *found, decay_of(EXPERT))}
         heads |= {"english": english_head(dataset, *found)} if dataset.has_foreign else {}

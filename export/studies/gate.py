@@ -55,7 +55,7 @@ class _Worker:
         self._state = torch.zeros(_ROWS, 2 * _WIDTH)
 
     def __call__(self) -> dict[str, Tensor]:
-        frames, _, speech, fresh = map(torch.from_numpy, self._batches.draw())
+        frames, _, speech, fresh, *_ = map(torch.from_numpy, self._batches.draw())
         logits, state = self._gate.logits(frames, self._state * ~fresh[:, None])
         self._state = state.detach()
         return {"speech": F.binary_cross_entropy_with_logits(logits, speech.float())}

@@ -2,7 +2,10 @@
 
 import copy
 import logging
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain, islice, tee
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +20,12 @@ from .loop import muon_and_adam, run_training
 from .losses import DistillationLoss
 from .rounds import RESUMED_RATE, Round, Weights, averaging, blend
 from .teacher import COMPONENTS, Targets
+from .tuned_encoder import TunedEncoder
 from .validation import BestCheckpoint, Validation
 
 _ROWS = 24
+# A tuned teacher costs several times what the network does, so each of its batches is used again.
+_RUN_BATCHES, _REPEATS = 64, 4
 _READ_OUT_ROWS = 384
 _LEARNING_RATE = 2e-3
 _LATE_SHARE = 1 / 3
@@ -64,18 +70,41 @@ class Student(nn.Module):
                 set_by_least_squares(layer, inputs, outputs)
 
 
+def _repeated[T](items: Iterator[T]) -> Iterator[T]:
+    """Each run of _RUN_BATCHES items, _REPEATS times over. Their order is kept, so a row still goes
+    on from batch to batch."""
+    while True:
+        yield from chain(*tee(islice(items, _RUN_BATCHES), _REPEATS))
+
+
+def _taught_batches(
+    batches: Batches, targets: Targets, teacher: TunedEncoder | None
+) -> Iterator[tuple[Any, ...]]:
+    """A batch's frames, source, speech and fresh rows, and its targets: those of the clean speech
+    or, given a `teacher`, what that makes of the augmented audio."""
+    drawn = batches_from(batches.draw)
+    if not teacher:
+        return ((*batch[:4], targets.at(batch.source)) for batch in drawn)
+    return _repeated((*b[:4], teacher.teach(b.samples, b.positions)) for b in drawn)
+
+
 class _Worker:
     """Carries each row's state from batch to batch."""
 
     def __init__(
-        self, student: Student, dataset: Dataset, criterion: DistillationLoss, seed: list[int]
+        self,
+        student: Student,
+        dataset: Dataset,
+        criterion: DistillationLoss,
+        teacher: TunedEncoder | None,
+        seed: list[int],
     ) -> None:
         self._student, self._criterion = student, criterion
-        self._batches = batches_from(Batches(dataset, _ROWS, seed).draw)
+        self._batches = _taught_batches(Batches(dataset, _ROWS, seed), criterion.targets, teacher)
         self._state = [part.to(DEVICE) for part in student.network.new_state(_ROWS)]
 
     def __call__(self) -> dict[str, Tensor]:
-        frames, source, speech, fresh = next(self._batches)
+        frames, source, speech, fresh, taught = next(self._batches)
         carried, speech = ~fresh.to(DEVICE)[:, None, None], speech.float().to(DEVICE)
         with mixed_precision():
             state = [part * carried for part in self._state]
@@ -84,9 +113,8 @@ class _Worker:
         self._state = [part.detach() for part in output.state]
         accents = output.accents.float()
         accents = torch.cat([accents, accents.mean(2, keepdim=True)], 2)
-        losses = self._criterion.accent(source, speech, components, accents, _SHARES)
-        if output.english is not None:
-            losses |= self._criterion.english(source, speech, output.english.float())
+        losses = self._criterion.accent(taught, source, speech, components, accents, _SHARES)
+        losses |= self._criterion.english(taught, source, speech, output.english)
         return losses | {
             "speech": F.binary_cross_entropy_with_logits(output.speech.float(), speech)
         }
@@ -103,7 +131,11 @@ def _keep_best_share(student: Student, initial: Weights, validation: Validation)
 
 
 def distil(
-    dataset: Dataset, rounds: list[Round], validation: Validation, start: Network | None = None
+    dataset: Dataset,
+    rounds: list[Round],
+    validation: Validation,
+    start: Network | None = None,
+    teacher: TunedEncoder | None = None,
 ) -> Network:
     """From random weights, or from those of `start`."""
     torch.manual_seed(0)
@@ -115,7 +147,11 @@ def distil(
         resumed = own.late or start is not None
         criterion = DistillationLoss(dataset, own.targets)
         worker = partial(
-            _Worker, student, dataset.in_more_rooms() if resumed else dataset, criterion
+            _Worker,
+            student,
+            dataset.in_more_rooms() if resumed else dataset,
+            criterion,
+            teacher and teacher.to(DEVICE),
         )
         optimisers = muon_and_adam(student, _LEARNING_RATE * (RESUMED_RATE if resumed else 1))
         first_step, path = round(_CHOSEN_FROM * own.steps), own.checkpoint.with_suffix(".best.pt")

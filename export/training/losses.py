@@ -17,10 +17,11 @@ def _weights(speech: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class DistillationLoss:
-    """In each method, `source` (steps of the corpus, on the CPU) and `speech` are [rows, steps]."""
+    """In each method, `source` (steps of the corpus, on the CPU) and `speech` are [rows, steps],
+    and `taught` has the targets of those steps."""
 
     def __init__(self, dataset: Dataset, targets: Targets) -> None:
-        corpus, self._targets = dataset.corpus, targets
+        corpus, self.targets = dataset.corpus, targets
         self._accents = torch.from_numpy(corpus.accent)
         self._log_prior = torch.from_numpy(np.log(dataset.prior)).float().to(DEVICE)
         speech = torch.from_numpy(corpus.speech > 0.5)
@@ -29,18 +30,24 @@ class DistillationLoss:
             self._english_scale = float(targets.english[speech].std())
 
     def accent(
-        self, source: Tensor, speech: Tensor, components: Tensor, accents: Tensor, shares: Tensor
+        self,
+        taught: Targets,
+        source: Tensor,
+        speech: Tensor,
+        components: Tensor,
+        accents: Tensor,
+        shares: Tensor,
     ) -> dict[str, Tensor]:
         """`accents` holds logits [rows, steps, members, labels], and `shares` says how much each
         member counts."""
-        truth, taught = self._accents[source].to(DEVICE), self._targets.logits[source].to(DEVICE)
+        truth = self._accents[source].to(DEVICE)
         # The teacher's accent for another language means nothing.
-        taught = taught * (truth != FOREIGN)[..., None]
+        logits = taught.logits * (truth != FOREIGN)[..., None]
         step_weights, pooling = _weights(speech)
         row_weights = step_weights.sum(1)
 
         pooled = torch.einsum("rs,rsml->rml", pooling, accents)
-        soft = torch.einsum("rs,rsl->rl", pooling, taught)[:, None].log_softmax(-1)
+        soft = torch.einsum("rs,rsl->rl", pooling, logits)[:, None].log_softmax(-1)
         divergence = F.kl_div(
             pooled.log_softmax(-1), soft.expand_as(pooled), reduction="none", log_target=True
         )
@@ -52,8 +59,8 @@ class DistillationLoss:
         hard = (known[:, None] * (pooled + self._log_prior).log_softmax(-1)).sum(-1)
         hard += outside * pooled.log_softmax(-1).mean(-1)
 
-        misses = ((accents - taught[:, :, None]) / self._logit_scale).square().mean(-1) @ shares
-        errors = (components - self._targets.components[source].to(DEVICE)).float().square()
+        misses = ((accents - logits[:, :, None]) / self._logit_scale).square().mean(-1) @ shares
+        errors = (components - taught.components).square()
         return {
             "components": (errors.mean(-1) * step_weights).sum(),
             "frames": (misses * step_weights).sum(),
@@ -61,10 +68,14 @@ class DistillationLoss:
             "hard": -hard @ shares @ row_weights,
         }
 
-    def english(self, source: Tensor, speech: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        assert self._targets.english is not None
+    def english(
+        self, taught: Targets, source: Tensor, speech: Tensor, logits: Tensor | None
+    ) -> dict[str, Tensor]:
+        if logits is None or taught.english is None:
+            return {}
+        logits = logits.float()
         step_weights, pooling = _weights(speech)
-        misses = (logits - self._targets.english[source].to(DEVICE)) / self._english_scale
+        misses = (logits - taught.english) / self._english_scale
         truth = (pooling * (self._accents[source] != FOREIGN).to(DEVICE)).sum(1)
         errors = F.binary_cross_entropy_with_logits(
             (pooling * logits).sum(1), truth, reduction="none"

@@ -32,6 +32,10 @@ class Targets(NamedTuple):
     logits: Tensor  # [steps, labels], for equal priors.
     english: Tensor | None = None  # Logits [steps], if the corpus has foreign speech.
 
+    def at(self, index: Tensor | tuple[Tensor, ...]) -> Targets:
+        """Those of some steps, in float32 on DEVICE."""
+        return Targets(*(part[index].to(DEVICE).float() for part in self if part is not None))
+
 
 class _Frames:
     """The encoders' frames side by side, a clip at a time, with each clip's steps in the corpus.

@@ -1,4 +1,4 @@
-"""Fine-tune the expert: on augmented windows of speech, it follows the teacher and the labels."""
+"""Fine-tune an encoder: on augmented windows of speech, it follows the teacher and the labels."""
 
 from functools import partial
 from itertools import cycle
@@ -6,21 +6,19 @@ from itertools import cycle
 import numpy as np
 import scipy.signal
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
 from ..augment.augmenter import Augmenter
 from ..augment.channels import synthetic_room
 from ..augment.dataset import Dataset
-from ..compute import DEVICE, WORKERS, batches_from, mixed_precision
+from ..compute import DEVICE, WORKERS, batches_from
 from ..data.audio import STEP_SAMPLES
-from ..fitting import set_by_least_squares
 from ..nets.expert import Embedder
 from ..packaging.folder import WINDOW_SAMPLES
 from .loop import Worker, run_training
 from .losses import DistillationLoss
 from .rounds import RESUMED_RATE, Round, averaging
-from .teacher import Targets
+from .tuned_encoder import TunedEncoder
 
 # The rows of a batch, and the steps of its windows, which are as long as those that are served.
 _SHAPES = (10, 75), (10, 75), (15, 50), (15, 50), (24, 30)
@@ -64,61 +62,23 @@ class Windows:
         return tuple(torch.from_numpy(np.stack(part)) for part in zip(*windows, strict=True))
 
 
-class _Student(nn.Module):
-    """The embedder, and a read-out of its kept layers that starts as the least-squares fit to
-    these windows' targets. A random one would undo what the layers know."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(
-        self, embedder: Embedder, targets: Targets, samples: Tensor, source: Tensor
-    ) -> None:
-        super().__init__()
-        self.embedder = embedder
-        parts = [part[source.flatten()].float() for part in targets if part is not None]
-        parts = [part.reshape(len(part), -1) for part in parts]
-        self._widths = [part.shape[1] for part in parts]
-        frames = torch.cat([self._frames(own) for own in samples.split(16)]).flatten(0, 1).cpu()
-        self.register_buffer("centre", frames.mean(0))
-        self.register_buffer("scale", frames.std(0) + 1e-3)
-        self.read_out = nn.Linear(frames.shape[1], sum(self._widths))
-        set_by_least_squares(
-            self.read_out, (frames - self.centre) / self.scale, torch.cat(parts, 1)
-        )
-        embedder.layers[_FROZEN_LAYERS:].requires_grad_()
-
-    def _frames(self, samples: Tensor) -> Tensor:
-        """[windows, steps, width]."""
-        with mixed_precision():
-            frames = torch.cat(self.embedder.frames(samples.to(DEVICE)), 2).float()
-        steps = samples.shape[1] // STEP_SAMPLES
-        return F.adaptive_avg_pool1d(torch.eye(frames.shape[1]), steps).T.to(DEVICE) @ frames
-
-    def forward(self, samples: Tensor) -> tuple[Tensor, ...]:
-        """For each step, what `Targets` holds."""
-        frames = (self._frames(samples) - self.centre) / self.scale
-        with mixed_precision():
-            return self.read_out(frames).float().split(self._widths, 2)
-
-
 def _worker(
-    student: _Student, dataset: Dataset, criterion: DistillationLoss, seed: list[int]
+    student: TunedEncoder, dataset: Dataset, criterion: DistillationLoss, seed: list[int]
 ) -> Worker:
     windows, shapes = Windows(dataset, seed), cycle(_SHAPES[:: -1 if seed[1] % 2 else 1])
     batches = batches_from(lambda: windows.draw(*next(shapes)))
 
     def losses() -> dict[str, Tensor]:
         samples, source = next(batches)
-        components, logits, *english = student(samples)
+        (components, logits, english), taught = student(samples), criterion.targets.at(source)
         speech, shares = torch.ones(source.shape, device=DEVICE), torch.ones(1, device=DEVICE)
-        found = criterion.accent(source, speech, components, logits[:, :, None], shares)
-        return found | (criterion.english(source, speech, english[0][..., 0]) if english else {})
+        found = criterion.accent(taught, source, speech, components, logits[:, :, None], shares)
+        return found | criterion.english(taught, source, speech, english)
 
     return losses
 
 
-def _optimisers(student: _Student, share: float) -> list[torch.optim.Optimizer]:
+def _optimisers(student: TunedEncoder, share: float) -> list[torch.optim.Optimizer]:
     inner = list(student.embedder.parameters())
     parts = [(inner[i::WORKERS], _LEARNING_RATE) for i in range(WORKERS)]
     return [
@@ -127,17 +87,18 @@ def _optimisers(student: _Student, share: float) -> list[torch.optim.Optimizer]:
     ]
 
 
-def tune(embedder: Embedder, dataset: Dataset, rounds: list[Round]) -> None:
+def tune(embedder: Embedder, dataset: Dataset, rounds: list[Round]) -> TunedEncoder:
     """Changes `embedder`, and gives it fewer frames for each second, which then costs less."""
     embedder.tempo = _TEMPO
     torch.manual_seed(0)
-    windows = Windows(dataset, [0]).draw(min(_READ_OUT_ROWS, 8 * rounds[0].steps))
-    student = _Student(embedder.to(DEVICE), rounds[0].targets, *windows)
+    samples, source = Windows(dataset, [0]).draw(min(_READ_OUT_ROWS, 8 * rounds[0].steps))
+    student = TunedEncoder(embedder.to(DEVICE), samples, rounds[0].targets.at(source))
+    embedder.layers[_FROZEN_LAYERS:].requires_grad_()
     for own in averaging(student.to(DEVICE), rounds, _LATE_SHARE):
         worker = partial(_worker, student, dataset, DistillationLoss(dataset, own.targets))
         optimisers, doing = (
             _optimisers(student, RESUMED_RATE if own.late else 1),
-            "tuning the expert",
+            "tuning",
         )
         run_training(doing, student, optimisers, worker, _LOSS_WEIGHTS, own.steps, own.checkpoint)
-    embedder.cpu().requires_grad_(False)
+    return student.cpu().requires_grad_(False)

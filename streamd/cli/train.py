@@ -15,7 +15,7 @@ _RECIPES = *_OWN, *_NETWORKS, "svm", *_ENSEMBLES
 _RECIPES_OF_OPTIONS = {
     "base": ("adapt", "extend"),
     **dict.fromkeys(("encoders", "steps", "late_encoders", "late_steps"), ("distil",)),
-    **dict.fromkeys(("expert", "expert_steps", "expert_seconds"), ("distil",)),
+    **dict.fromkeys(("tuned_teacher", "expert", "expert_steps", "expert_seconds"), ("distil",)),
     **dict.fromkeys(("foreign", "init", "speakers_from", "speaker_steps"), ("distil",)),
     "weights": _OWN,
     "licences": ("distil", *_RECIPES[len(_OWN) :]),
@@ -65,6 +65,8 @@ def job_of(context: click.Context) -> Any:
     for name in "expert_steps", "speaker_steps":
         if options[name] is None:
             options[name] = options["steps"] // 4
+    if options["tuned_teacher"] and not options["expert_steps"]:
+        raise click.UsageError("--tuned-teacher is tuned for --expert-steps, so they cannot be 0")
     options["weights"] = dict(options["weights"])
     options["groups"] = tuple(group for group in _GROUPS if group in options["groups"])
     for name in "encoders", "late_encoders":
@@ -114,6 +116,12 @@ def _weight(text: str) -> tuple[str, float]:
     help="A Whisper model to distil after those, in a second round.",
 )
 @click.option(
+    "--tuned-teacher",
+    type=_encoder,
+    metavar="NAME_OR_DIR[:LAYERS]",
+    help="A Whisper model to tune on those, which then teaches the network on its augmented audio.",
+)
+@click.option(
     "--expert",
     type=_encoder,
     metavar="NAME_OR_DIR[:LAYERS]",
@@ -146,7 +154,7 @@ def _weight(text: str) -> tuple[str, float]:
 @click.option(
     "--expert-steps",
     type=click.IntRange(0),
-    help="Of tuning, in each round.  [default: a quarter of --steps]",
+    help="Of tuning an expert or a teacher, in each round.  [default: a quarter of --steps]",
 )
 @click.option("--epochs", type=click.IntRange(1), default=10, help="Of the studies' networks.")
 @click.option(

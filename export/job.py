@@ -27,6 +27,7 @@ class Job:
     weights: dict[str, float]
     steps: int
     late_steps: int
+    tuned_steps: int
     expert_steps: int
     epochs: int
     groups: tuple[str, ...]

@@ -35,6 +35,11 @@ def fourier_basis(size: int) -> Tensor:
     return torch.cat([basis.real, basis.imag])[:, None]
 
 
+def by_steps(frames: Tensor, steps: int) -> Tensor:
+    """From [windows, frames, width] to [windows, steps, width], by averaging."""
+    return F.adaptive_avg_pool1d(torch.eye(frames.shape[1]), steps).T.to(frames) @ frames
+
+
 def _after_norm(norm: nn.LayerNorm, weight: Tensor, bias: Tensor) -> nn.Linear:
     """With the norm's gains folded in. A few are large, and would take up all of 8 bits."""
     return _linear_of(weight * norm.weight, bias + weight @ norm.bias)

@@ -52,6 +52,16 @@ def export_embedder(embedder: Embedder, speech: np.ndarray) -> bytes:
     return exported
 
 
+def with_frames(exported: bytes) -> tuple[bytes, list[str]]:
+    """The expert with an output [frames, width] for each layer whose mean is in its embedding, and
+    their names."""
+    model = onnx.load_from_string(exported)
+    means = (node for node in model.graph.node if node.op_type == "ReduceMean")
+    names = [node.input[0] for node in means if not helper.get_node_attr_value(node, "keepdims")]
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    return model.SerializeToString(), names
+
+
 def heads_of(exported: bytes) -> dict[str, Head]:
     """By the name of its output. Format 1's only head had the name "head"."""
     weights = {

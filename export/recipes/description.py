@@ -15,6 +15,12 @@ def _teachers(encoders: dict[str, tuple[int, ...]]) -> str:
     return " and ".join(_whisper(*teacher) for teacher in encoders.items())
 
 
+def _expert(job: Job, whisper: tuple[str, tuple[int, ...]]) -> str:
+    steps = f"{job.expert_steps:,} steps" + " in each round" * bool(job.late_encoders)
+    tuned = f", tuned for {steps}" * bool(job.expert_steps)
+    return f"{_whisper(*whisper)}{tuned}, under linear heads"
+
+
 def _recipe(job: Job) -> str:
     if job.recipe == "adapt":
         return (
@@ -39,6 +45,9 @@ def _distilled(job: Job) -> Iterator[str]:
     if job.late_encoders:
         yield f"In a second round of {job.late_steps:,} steps, the teacher is"
         yield f"{_teachers(job.late_encoders)}. The two rounds' weights are averaged."
+    if job.tuned_teacher:
+        yield f"In a last round of {job.tuned_steps:,} steps, the teacher is given the"
+        yield f"same augmented audio as the network, and is {_expert(job, job.tuned_teacher)}."
     if job.weights:
         factors = ", ".join(f"{escaped(name)} {factor:g}" for name, factor in job.weights.items())
         yield f"Corpora have a weight of 1, but for {factors}."
@@ -47,9 +56,7 @@ def _distilled(job: Job) -> Iterator[str]:
     elif job.speaker_steps:
         yield f"The speaker encoder is trained for {job.speaker_steps:,} steps."
     if job.expert:
-        steps = f"{job.expert_steps:,} steps" + " in each round" * bool(job.late_encoders)
-        tuned = f", tuned for {steps}" * bool(job.expert_steps)
-        yield f"The expert is {_whisper(*job.expert)}{tuned}, under linear heads."
+        yield f"The expert is {_expert(job, job.expert)}."
     yield "Calibrated on held-out training speakers."
 
 

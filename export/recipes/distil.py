@@ -19,13 +19,13 @@ from ..packaging.int8 import dequantise, quantise
 from ..packaging.to_onnx import Served
 from ..training import class_statistics
 from ..training.distil import distil
-from ..training.embeddings import EXPERT, expert_embeddings, network_embeddings
+from ..training.embeddings import EXPERT, Embeddings, expert_embeddings, network_embeddings
 from ..training.heads import accent_head, decay_of, english_head
 from ..training.rounds import Round
 from ..training.speaker import train_speaker_encoder
 from ..training.teacher import Targets, teacher_targets
 from ..training.tune import Windows, tune
-from ..training.tuned_encoder import TunedEncoder
+from ..training.tuned_teacher import TunedTeacher
 from ..training.validation import Validation
 from .common import Trained, export_checked, graphs_of, load_dataset, networks_of
 
@@ -40,7 +40,7 @@ def _embedder(name: str, layers: tuple[int, ...]) -> Embedder:
 
 def _rounds(
     job: Job, targets: list[Targets], name: str, steps: int, late_steps: int, stages: Stages
-) -> list[Round]:
+) -> list[Round[Targets]]:
     first, *late = targets
     stages = stages.given(job.encoders, steps)
     checkpoint = stages.given(job.late_encoders, late_steps).path(name)
@@ -59,25 +59,31 @@ def train_speakers(job: Job, dataset: Dataset, stages: Stages) -> SpeakerEncoder
     return train_speaker_encoder(dataset, job.train_only, job.speaker_steps, checkpoint)
 
 
-def _tuned(
+def _make_expert(
     job: Job,
     whisper: tuple[str, tuple[int, ...]],
-    embedder: Embedder,
     dataset: Dataset,
     targets: list[Targets],
     stages: Stages,
-) -> TunedEncoder:
-    """A teacher and an expert that are cut from the same `whisper` share one checkpoint."""
-    steps = job.expert_steps
-    return tune(
-        embedder, dataset, _rounds(job, targets, "tuned", steps, steps, stages.given(whisper))
-    )
+) -> tuple[bytes, Embeddings]:
+    """Its ONNX file, and what its heads were fitted on. An expert and a tuned teacher that are cut
+    from the same `whisper` share their stages."""
+    embedder = _embedder(*whisper)
+    if steps := job.expert_steps:
+        tune(embedder, dataset, _rounds(job, targets, "tuned", steps, steps, stages.given(whisper)))
+    windows, _ = Windows(dataset, [0]).draw(1)
+    headless = export_embedder(embedder, windows[0].numpy())
+    found = expert_embeddings(headless, dataset, stages)
+    heads = {"logits": accent_head(dataset, *found, decay_of(EXPERT))}
+    heads |= {"english": english_head(dataset, *found)} if dataset.has_foreign else {}
+    return with_heads(headless, heads), found
 
 
 def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     # Whatever is named by an option is loaded first, so that a wrong name is refused at once.
-    embedder = job.expert and _embedder(*job.expert)
-    untuned = job.tuned_teacher and _embedder(*job.tuned_teacher)
+    for whisper in {job.expert, job.tuned_teacher}:
+        if whisper:
+            _embedder(*whisper)
     start = Model(job.init) if job.init else None
     start_network = dequantise(networks_of(start).network) if start else None
     speaker = _given_speaker_encoder(job.speakers_from) if job.speakers_from else None
@@ -85,27 +91,23 @@ def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     dataset, stages = load_dataset(job, data, data.of("train"), {}, stages)
     teachers = [encoders for encoders in (job.encoders, job.late_encoders) if encoders]
     targets = teacher_targets(dataset, teachers, stages)
-    own, teacher = stages.given(start and graphs_of(start)[0]), None
-    if untuned:
-        teacher = _tuned(job, job.tuned_teacher, untuned, dataset, targets, stages)
-        own = own.given(job.tuned_teacher, job.expert_steps)
+    own = stages.given(start and graphs_of(start)[0])
     rounds = _rounds(job, targets, "student", job.steps, job.late_steps, own)
     validation = Validation(data.of("validation"), data.labels, job.weights)
-    network = distil(dataset, rounds, validation, start_network, teacher)
+    network = distil(dataset, rounds, validation, start_network)
+    if job.tuned_teacher:
+        graph, _ = _make_expert(job, job.tuned_teacher, dataset, targets, stages)
+        checkpoint = own.given(rounds[-1].checkpoint.name, graph, job.tuned_steps).path("student")
+        last = Round(TunedTeacher(graph, dataset), job.tuned_steps, checkpoint)
+        network = distil(dataset, [last], validation, network)
     frames = torch.from_numpy(Batches(dataset, _SCALING_ROWS, [0]).draw().frames)
     if not speaker and job.speaker_steps:
         speaker = quantise(train_speakers(job, dataset, stages), frames)
     exported = export_checked(Served(quantise(network, frames), speaker), data.fitted)
     embeddings, expert = network_embeddings(network, dataset, stages.given(exported)), b""
 
-    if embedder:
-        if job.expert_steps:
-            _tuned(job, job.expert, embedder, dataset, targets, stages)
-        headless = export_embedder(embedder, Windows(dataset, [0]).draw(1)[0][0].numpy())
-        found = embeddings[EXPERT] = expert_embeddings(headless, dataset, stages)
-        heads = {"logits": accent_head(dataset, *found, decay_of(EXPERT))}
-        heads |= {"english": english_head(dataset, *found)} if dataset.has_foreign else {}
-        expert = with_heads(headless, heads)
+    if job.expert:
+        expert, embeddings[EXPERT] = _make_expert(job, job.expert, dataset, targets, stages)
     statistics = {m: class_statistics.summarise(dataset.corpus, e) for m, e in embeddings.items()}
     spec = with_members(spec, bool(expert), dataset.has_foreign, bool(speaker))
     return Trained(spec, exported, expert, class_statistics.encode(statistics))

@@ -19,13 +19,11 @@ from ..nets.network import Network
 from .loop import muon_and_adam, run_training
 from .losses import DistillationLoss
 from .rounds import RESUMED_RATE, Round, Weights, averaging, blend
-from .teacher import COMPONENTS, Targets
-from .tuned_encoder import TunedEncoder
+from .teacher import COMPONENTS, Teacher
 from .validation import BestCheckpoint, Validation
 
 _ROWS = 24
-# A tuned teacher costs several times what the network does, so each of its batches is used again.
-_RUN_BATCHES, _REPEATS = 64, 4
+_RUN_BATCHES = 50
 _READ_OUT_ROWS = 384
 _LEARNING_RATE = 2e-3
 _LATE_SHARE = 1 / 3
@@ -49,7 +47,7 @@ class Student(nn.Module):
         self.components = nn.Linear(self.network.lstm_head.in_features, COMPONENTS)
 
     @torch.no_grad()
-    def start_from(self, start: Network, dataset: Dataset, targets: Targets) -> None:
+    def start_from(self, start: Network, dataset: Dataset, teacher: Teacher) -> None:
         """Take the layers of `start`, and fit the read-outs to the teacher by least squares:
         random ones would undo what the layers know."""
         network, renewed = self.network, ("cnn_head", "lstm_head", "english_head")
@@ -57,7 +55,7 @@ class Student(nn.Module):
         network.load_state_dict(kept, strict=False)
         batch = Batches(dataset, _READ_OUT_ROWS, [0]).draw()
         output = network(torch.from_numpy(batch.frames), network.new_state(_READ_OUT_ROWS))
-        speech = batch.speech > 0.5
+        speech, targets = batch.speech > 0.5, teacher.teach(batch)
         window, hidden = (part[speech] for part in output.hidden)
         for layer, inputs, taught in (
             (network.cnn_head, window, targets.logits),
@@ -66,41 +64,26 @@ class Student(nn.Module):
             (self.components, hidden, targets.components),
         ):
             if layer is not None and taught is not None:
-                outputs = taught[batch.source[speech]].float().reshape(len(inputs), -1)
+                outputs = taught.cpu()[speech].reshape(len(inputs), -1)
                 set_by_least_squares(layer, inputs, outputs)
 
 
-def _repeated[T](items: Iterator[T]) -> Iterator[T]:
-    """Each run of _RUN_BATCHES items, _REPEATS times over. Their order is kept, so a row still goes
-    on from batch to batch."""
+def _taught_batches(batches: Batches, teacher: Teacher) -> Iterator[tuple[Any, ...]]:
+    """Each batch's frames, source, speech and fresh rows, and its targets. Batches are repeated
+    in runs and in order, so that a row still goes on from one to the next."""
+    taught = ((*batch[:4], teacher.teach(batch)) for batch in batches_from(batches.draw))
     while True:
-        yield from chain(*tee(islice(items, _RUN_BATCHES), _REPEATS))
-
-
-def _taught_batches(
-    batches: Batches, targets: Targets, teacher: TunedEncoder | None
-) -> Iterator[tuple[Any, ...]]:
-    """A batch's frames, source, speech and fresh rows, and its targets: those of the clean speech
-    or, given a `teacher`, what that makes of the augmented audio."""
-    drawn = batches_from(batches.draw)
-    if not teacher:
-        return ((*batch[:4], targets.at(batch.source)) for batch in drawn)
-    return _repeated((*b[:4], teacher.teach(b.samples, b.positions)) for b in drawn)
+        yield from chain(*tee(islice(taught, _RUN_BATCHES), teacher.repeats))
 
 
 class _Worker:
     """Carries each row's state from batch to batch."""
 
     def __init__(
-        self,
-        student: Student,
-        dataset: Dataset,
-        criterion: DistillationLoss,
-        teacher: TunedEncoder | None,
-        seed: list[int],
+        self, student: Student, dataset: Dataset, teacher: Teacher, seed: list[int]
     ) -> None:
-        self._student, self._criterion = student, criterion
-        self._batches = _taught_batches(Batches(dataset, _ROWS, seed), criterion.targets, teacher)
+        self._student, self._criterion = student, DistillationLoss(dataset, teacher)
+        self._batches = _taught_batches(Batches(dataset, _ROWS, seed), teacher)
         self._state = [part.to(DEVICE) for part in student.network.new_state(_ROWS)]
 
     def __call__(self) -> dict[str, Tensor]:
@@ -131,27 +114,18 @@ def _keep_best_share(student: Student, initial: Weights, validation: Validation)
 
 
 def distil(
-    dataset: Dataset,
-    rounds: list[Round],
-    validation: Validation,
-    start: Network | None = None,
-    teacher: TunedEncoder | None = None,
+    dataset: Dataset, rounds: list[Round], validation: Validation, start: Network | None = None
 ) -> Network:
     """From random weights, or from those of `start`."""
     torch.manual_seed(0)
     student = Student(len(dataset.corpus.labels), dataset.has_foreign)
     if start:
-        student.start_from(start, dataset, rounds[0].targets)
+        student.start_from(start, dataset, rounds[0].teacher)
     initial = copy.deepcopy(student.to(DEVICE).state_dict())
     for own in averaging(student, rounds, _LATE_SHARE):
         resumed = own.late or start is not None
-        criterion = DistillationLoss(dataset, own.targets)
         worker = partial(
-            _Worker,
-            student,
-            dataset.in_more_rooms() if resumed else dataset,
-            criterion,
-            teacher and teacher.to(DEVICE),
+            _Worker, student, dataset.in_more_rooms() if resumed else dataset, own.teacher
         )
         optimisers = muon_and_adam(student, _LEARNING_RATE * (RESUMED_RATE if resumed else 1))
         first_step, path = round(_CHOSEN_FROM * own.steps), own.checkpoint.with_suffix(".best.pt")

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from ..augment.dataset import Dataset
 from ..compute import DEVICE
 from ..data.corpus import FOREIGN, OUTSIDE
-from .teacher import Targets
+from .teacher import Targets, Teacher
 
 
 def _weights(speech: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,14 +20,13 @@ class DistillationLoss:
     """In each method, `source` (steps of the corpus, on the CPU) and `speech` are [rows, steps],
     and `taught` has the targets of those steps."""
 
-    def __init__(self, dataset: Dataset, targets: Targets) -> None:
-        corpus, self.targets = dataset.corpus, targets
-        self._accents = torch.from_numpy(corpus.accent)
+    def __init__(self, dataset: Dataset, teacher: Teacher) -> None:
+        self._accents = torch.from_numpy(dataset.corpus.accent)
         self._log_prior = torch.from_numpy(np.log(dataset.prior)).float().to(DEVICE)
-        speech = torch.from_numpy(corpus.speech > 0.5)
-        self._logit_scale = float(targets.logits[speech].std(0).mean())
-        if targets.english is not None:
-            self._english_scale = float(targets.english[speech].std())
+        sample = teacher.of_speech(dataset.corpus)
+        self._logit_scale = float(sample.logits.std(0).mean())
+        if sample.english is not None:
+            self._english_scale = float(sample.english.std())
 
     def accent(
         self,

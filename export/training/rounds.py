@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from .teacher import Targets
+from .teacher import Teacher
 
 RESUMED_RATE = 0.6  # Of the learning rate: a student that knows much is changed gently.
 
 type Weights = dict[str, Tensor]
 
 
-class Round(NamedTuple):
-    targets: Targets
+class Round[T: Teacher](NamedTuple):
+    teacher: T
     steps: int
     checkpoint: Path
     late: bool = False
@@ -26,7 +26,7 @@ def blend(student: nn.Module, before: Weights, after: Weights, share: float) -> 
     student.load_state_dict({name: before[name].lerp(after[name], share) for name in after})
 
 
-def averaging(student: nn.Module, rounds: list[Round], share: float) -> Iterator[Round]:
+def averaging[R: Round](student: nn.Module, rounds: list[R], share: float) -> Iterator[R]:
     """Each round, for the caller to train in. Of the change that a late one makes to the weights,
     only `share` is kept: the point between does better on new speakers than its end."""
     for own in rounds:

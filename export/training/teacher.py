@@ -6,12 +6,13 @@ label of any stretch of speech is the softmax of their mean.
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..augment.batches import Batch
 from ..augment.dataset import Dataset
 from ..compute import DEVICE
 from ..data.corpus import Corpus
@@ -21,13 +22,27 @@ from .heads import accent_head, english_head
 
 COMPONENTS = 256
 _PIECE_STEPS = 100
-_SAMPLED_STEPS = 40_000  # For the principal components.
+_SAMPLED_STEPS = 40_000
 _WEIGHT_DECAY = 0.08
 
 type Encoders = Mapping[str, tuple[int, ...]]  # The layers to take from each Whisper model.
 
 
+class Teacher(Protocol):
+    @property
+    def repeats(self) -> int:
+        """How many times a student learns each batch that this has taught."""
+
+    def of_speech(self, corpus: Corpus) -> Targets:
+        """The targets of a sample of steps of speech."""
+
+    def teach(self, batch: Batch) -> Targets:
+        """The targets of each of the batch's outputs, in float32 on DEVICE."""
+
+
 class Targets(NamedTuple):
+    """Those of all the corpus's steps are a `Teacher`, which was given the clean speech."""
+
     components: Tensor  # [steps, COMPONENTS], of unit variance overall.
     logits: Tensor  # [steps, labels], for equal priors.
     english: Tensor | None = None  # Logits [steps], if the corpus has foreign speech.
@@ -35,6 +50,21 @@ class Targets(NamedTuple):
     def at(self, index: Tensor | tuple[Tensor, ...]) -> Targets:
         """Those of some steps, in float32 on DEVICE."""
         return Targets(*(part[index].to(DEVICE).float() for part in self if part is not None))
+
+    @property
+    def repeats(self) -> int:
+        return 1
+
+    def of_speech(self, corpus: Corpus) -> Targets:
+        return self.at(_sampled_speech(corpus))
+
+    def teach(self, batch: Batch) -> Targets:
+        return self.at(torch.as_tensor(batch.source))
+
+
+def _sampled_speech(corpus: Corpus) -> Tensor:
+    speech = np.flatnonzero(corpus.speech > 0.5)
+    return torch.from_numpy(speech[:: max(len(speech) // _SAMPLED_STEPS, 1)])
 
 
 class _Frames:
@@ -69,7 +99,7 @@ class _Frames:
             yield slice(start, start := start + len(own)), frames - self._means[own]
 
 
-def _axes(sample: Tensor, earlier: Tensor | None) -> Tensor:
+def principal_axes(sample: Tensor, earlier: Tensor | None = None) -> Tensor:
     """The principal axes of `sample`, turned to lie closest to the components `earlier`, so that a
     student's read-out still fits."""
     scale = sample.std(0)
@@ -85,12 +115,12 @@ def _axes(sample: Tensor, earlier: Tensor | None) -> Tensor:
 
 def _make_targets(dataset: Dataset, frames: _Frames, earlier: Targets | None) -> Targets:
     corpus = dataset.corpus
-    pieces, speech = corpus.pieces(_PIECE_STEPS), np.flatnonzero(corpus.speech > 0.5)
+    pieces = corpus.pieces(_PIECE_STEPS)
     piece_of = torch.full((len(corpus.speech),), len(pieces))
     for i, piece in enumerate(pieces):
         piece_of[piece] = i
     sampled = torch.zeros(len(corpus.speech), dtype=torch.bool)
-    sampled[speech[:: max(len(speech) // _SAMPLED_STEPS, 1)]] = True
+    sampled[_sampled_speech(corpus)] = True
     sums, samples = torch.zeros(len(pieces) + 1, frames.width, device=DEVICE), []
     for steps, own in frames:
         sums.index_add_(0, piece_of[steps].to(DEVICE), own)
@@ -101,7 +131,7 @@ def _make_targets(dataset: Dataset, frames: _Frames, earlier: Targets | None) ->
     heads = [accent_head(dataset, first, means, _WEIGHT_DECAY)]
     heads += [english_head(dataset, first, means)] if dataset.has_foreign else []
     centre = (sample := torch.cat(samples)).mean(0)
-    axes = _axes(sample - centre, earlier.components[sampled] if earlier else None)
+    axes = principal_axes(sample - centre, earlier.components[sampled] if earlier else None)
     heads = [Head(*(part.to(DEVICE) for part in head)) for head in heads]
     clips = [[((x - centre) @ axes).bfloat16(), *(head(x) for head in heads)] for _, x in frames]
     components, logits, *english = (torch.cat(part).cpu() for part in zip(*clips, strict=True))

@@ -15,7 +15,8 @@ _RECIPES = *_OWN, *_NETWORKS, "svm", *_ENSEMBLES
 _RECIPES_OF_OPTIONS = {
     "base": ("adapt", "extend"),
     **dict.fromkeys(("encoders", "steps", "late_encoders", "late_steps"), ("distil",)),
-    **dict.fromkeys(("tuned_teacher", "expert", "expert_steps", "expert_seconds"), ("distil",)),
+    **dict.fromkeys(("tuned_teacher", "tuned_steps"), ("distil",)),
+    **dict.fromkeys(("expert", "expert_steps", "expert_seconds"), ("distil",)),
     **dict.fromkeys(("foreign", "init", "speakers_from", "speaker_steps"), ("distil",)),
     "weights": _OWN,
     "licences": ("distil", *_RECIPES[len(_OWN) :]),
@@ -65,8 +66,11 @@ def job_of(context: click.Context) -> Any:
     for name in "expert_steps", "speaker_steps":
         if options[name] is None:
             options[name] = options["steps"] // 4
-    if options["tuned_teacher"] and not options["expert_steps"]:
-        raise click.UsageError("--tuned-teacher is tuned for --expert-steps, so they cannot be 0")
+    if options["tuned_steps"] and not options["tuned_teacher"]:
+        raise click.UsageError(
+            "--tuned-steps are those of a last round, so it needs --tuned-teacher"
+        )
+    options["tuned_steps"] = options["tuned_steps"] or max(options["steps"] // 4, 1)
     options["weights"] = dict(options["weights"])
     options["groups"] = tuple(group for group in _GROUPS if group in options["groups"])
     for name in "encoders", "late_encoders":
@@ -119,7 +123,7 @@ def _weight(text: str) -> tuple[str, float]:
     "--tuned-teacher",
     type=_encoder,
     metavar="NAME_OR_DIR[:LAYERS]",
-    help="A Whisper model to tune on those, which then teaches the network on its augmented audio.",
+    help="A Whisper model to tune as an expert, and to distil last, on the augmented audio.",
 )
 @click.option(
     "--expert",
@@ -150,6 +154,11 @@ def _weight(text: str) -> tuple[str, float]:
 @click.option("--steps", type=click.IntRange(1), default=20000, help="Of distilling.")
 @click.option(
     "--late-steps", type=click.IntRange(1), help="Of the second round.  [default: half of --steps]"
+)
+@click.option(
+    "--tuned-steps",
+    type=click.IntRange(1),
+    help="Under the tuned teacher.  [default: a quarter of --steps]",
 )
 @click.option(
     "--expert-steps",

@@ -119,6 +119,7 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
     options += "--expert", "openai/whisper-tiny:1", "--fusion", "templates"
     options += "--expert-steps", 1, "--speaker-steps", 2, "--no-measure"
     options += "--late-encoder", "openai/whisper-tiny:2"
+    options += "--tuned-teacher", "openai/whisper-tiny:1", "--tuned-steps", 2
     command = [*patched(ALL_IS_SPEECH)[:-1], "train", manifest, "--out", tmp_path / "m", *options]
     result = subprocess.run(map(str, command), capture_output=True, text=True, timeout=TRAINING_S)
     assert result.returncode == 0, result.stderr
@@ -135,7 +136,8 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
     }
     assert "speakers" in spec and "english" not in spec
     assert [len(template) for template in spec["fusion"]["templates"]] == [3, 3]
-    assert "second round" in (tmp_path / "m/README.md").read_text()
+    card = (tmp_path / "m/README.md").read_text()
+    assert "second round" in card and "last round of 2 steps" in card
     assert Classifier(tmp_path / "m").labels == ("british_irish", HOME)
 
     own, shipped = (networks_of(model).network for model in (Model(tmp_path / "m"), Model("light")))
@@ -162,10 +164,11 @@ def test_shipped_weights_cannot_be_asked_for_beside_a_licence_filter(tmp_path):
     assert_refused(streamd("train", "m.csv", *options), "--licence", "distil")
 
 
-def test_the_steps_of_a_second_round_need_its_teacher(tmp_path):
-    assert_refused(
-        streamd("train", "m.csv", "--out", tmp_path, "--late-steps", 5), "--late-encoder"
-    )
+@pytest.mark.parametrize(
+    ("steps", "teacher"), [("--late-steps", "--late-encoder"), ("--tuned-steps", "--tuned-teacher")]
+)
+def test_the_steps_of_a_further_round_need_its_teacher(tmp_path, steps, teacher):
+    assert_refused(streamd("train", "m.csv", "--out", tmp_path, steps, 5), teacher)
 
 
 def test_another_models_weights_cannot_be_a_start_beside_a_licence_filter(tmp_path):

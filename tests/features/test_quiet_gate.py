@@ -59,11 +59,13 @@ def test_a_call_of_line_noise_alone_never_runs_the_network():
 
 def test_a_training_row_joins_the_sounds_around_a_skipped_stretch():
     steps = np.arange(STEPS)
-    row = Batch(steps.repeat(STEP_FRAMES)[:, None], steps - DELAY_STEPS, steps, np.array(True))
+    frames, delayed = steps.repeat(STEP_FRAMES)[:, None], steps - DELAY_STEPS
+    row = Batch(frames, delayed, steps, np.array(True), np.zeros(0), delayed)
     gated = _gated(row, (steps < 30) | (steps >= 50))
     heard = gated.frames[::STEP_FRAMES, 0]
     assert heard[28:32].tolist() == [28, 29, 50, 51]
     assert (gated.source[DELAY_STEPS:100] == heard[: 100 - DELAY_STEPS]).all()
+    assert (gated.positions == gated.source).all()
 
 
 def test_after_a_long_quiet_the_last_speaker_has_no_effect():

@@ -41,7 +41,7 @@ CODECS = {
     "GSM": partial(_through_libsndfile, "GSM610"),
     "G.726": partial(_through_libsndfile, "G721_32"),
     "G.722": partial(_through_ffmpeg, "g722", 16000, {}),
-    # PyAV has no encoder for AMR. This is a CELP codec too, at one of AMR's bit rates.
+    # A CELP codec, as AMR is. PyAV cannot encode AMR, and training with it is no better.
     "G.723.1": partial(_through_ffmpeg, "g723_1", RATE, {"b": "6300"}),
     "Opus": partial(
         _through_ffmpeg,

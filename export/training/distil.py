@@ -55,7 +55,7 @@ class Student(nn.Module):
         network.load_state_dict(kept, strict=False)
         batch = Batches(dataset, _READ_OUT_ROWS, [0]).draw()
         output = network(torch.from_numpy(batch.frames), network.new_state(_READ_OUT_ROWS))
-        speech, targets = batch.speech > 0.5, teacher.teach(batch)
+        speech, targets = torch.from_numpy(batch.speech > 0.5), teacher.teach(batch)
         window, hidden = (part[speech] for part in output.hidden)
         for layer, inputs, taught in (
             (network.cnn_head, window, targets.logits),

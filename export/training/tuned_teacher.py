@@ -33,7 +33,7 @@ class TunedTeacher:
         batch = Batches(dataset, _SAMPLED_ROWS, [1]).draw()
         frames, index = self._encode(batch)
         self._offsets = frames.mean(0) - frames.mean((0, 1))
-        sample = (frames - self._offsets)[index][batch.speech > 0.5]
+        sample = (frames - self._offsets)[index][torch.from_numpy(batch.speech > 0.5)]
         self._centre = sample.mean(0)
         self._axes = principal_axes(sample - self._centre)
         self._of_speech = self._targets(sample)

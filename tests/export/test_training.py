@@ -36,6 +36,21 @@ def biased(self, *args):
     self.speech_head.bias.data.fill_(9)
 Network.__init__ = biased
 """
+LITTLE_AUGMENTATION = """
+from export.augment import dataset, sounds
+from export.training import distil, embeddings, tuned_teacher
+sounds._SYNTHETIC_SOUNDS = dataset._CHANNELS = 50
+embeddings._LEAST_ROWS, embeddings._NETWORK_PASSES, embeddings._SPEAKER_WINDOWS = 128, 1, 2
+distil._READ_OUT_ROWS = tuned_teacher._SAMPLED_ROWS = 16
+"""
+
+
+def train_quickly(*arguments, code=""):
+    """For tests that do not judge accuracy."""
+    command = [*patched(LITTLE_AUGMENTATION + code)[:-1], "train", *arguments]
+    result = subprocess.run(map(str, command), capture_output=True, text=True, timeout=TRAINING_S)
+    assert result.returncode == 0, result.stderr
+    return result
 
 
 def first_rows(data, split, corpus, accent, count):
@@ -120,9 +135,7 @@ def test_a_model_from_permissive_data_has_no_shipped_weights_and_names_what_it_l
     options += "--expert-steps", 1, "--speaker-steps", 2, "--no-measure"
     options += "--late-encoder", "openai/whisper-tiny:2"
     options += "--tuned-teacher", "openai/whisper-tiny:1", "--tuned-steps", 2
-    command = [*patched(ALL_IS_SPEECH)[:-1], "train", manifest, "--out", tmp_path / "m", *options]
-    result = subprocess.run(map(str, command), capture_output=True, text=True, timeout=TRAINING_S)
-    assert result.returncode == 0, result.stderr
+    result = train_quickly(manifest, "--out", tmp_path / "m", *options, code=ALL_IS_SPEECH)
     assert "left out, with under 3 speakers: arabic" in result.stderr
     spec = json.loads((tmp_path / "m/model.json").read_text())
     assert spec["licence"] == (
@@ -186,7 +199,7 @@ def test_a_model_is_adapted_to_another_language_with_voting_and_stays_free_to_de
         for row in [row for row in listed if row["language"] == language][:14]
     ]
     options = "--out", tmp_path / "m", "--base", "light", "--fusion", "voting", "--no-measure"
-    result = streamd("train", write_manifest(tmp_path, labelled), *options, timeout=TRAINING_S)
+    result = train_quickly(write_manifest(tmp_path, labelled), *options)
     assert "does not sound English" in result.stderr
     spec = Model(tmp_path / "m").spec
     assert (spec.labels, spec.fusion.rule, spec.english) == (("de", "fr"), "voting", None)

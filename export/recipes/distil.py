@@ -97,7 +97,8 @@ def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     network = distil(dataset, rounds, validation, start_network)
     if job.tuned_teacher:
         graph, _ = _make_expert(job, job.tuned_teacher, dataset, targets, stages)
-        checkpoint = own.given(rounds[-1].checkpoint.name, graph, job.tuned_steps).path("student")
+        own = own.given(rounds[-1].checkpoint.name, job.tuned_teacher, job.expert_steps)
+        checkpoint = own.given(job.tuned_steps).path("student")
         last = Round(TunedTeacher(graph, dataset), job.tuned_steps, checkpoint)
         network = distil(dataset, [last], validation, network)
     frames = torch.from_numpy(Batches(dataset, _SCALING_ROWS, [0]).draw().frames)

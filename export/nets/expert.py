@@ -35,7 +35,7 @@ def fourier_basis(size: int) -> Tensor:
     return torch.cat([basis.real, basis.imag])[:, None]
 
 
-def by_steps(frames: Tensor, steps: int) -> Tensor:
+def pool_to_steps(frames: Tensor, steps: int) -> Tensor:
     """From [windows, frames, width] to [windows, steps, width], by averaging."""
     return F.adaptive_avg_pool1d(torch.eye(frames.shape[1]), steps).T.to(frames) @ frames
 

@@ -61,16 +61,15 @@ def train_speakers(job: Job, dataset: Dataset, stages: Stages) -> SpeakerEncoder
 
 def _make_expert(
     job: Job,
-    whisper: tuple[str, tuple[int, ...]],
+    embedder: Embedder,
     dataset: Dataset,
     targets: list[Targets],
     stages: Stages,
 ) -> tuple[bytes, Embeddings]:
-    """Its ONNX file, and what its heads were fitted on. An expert and a tuned teacher that are cut
-    from the same `whisper` share their stages."""
-    embedder = _embedder(*whisper)
+    """Its ONNX file, and what its heads were fitted on. `stages` must be given what identifies
+    the embedder."""
     if steps := job.expert_steps:
-        tune(embedder, dataset, _rounds(job, targets, "tuned", steps, steps, stages.given(whisper)))
+        tune(embedder, dataset, _rounds(job, targets, "tuned", steps, steps, stages))
     windows, _ = Windows(dataset, [0]).draw(1)
     headless = export_embedder(embedder, windows[0].numpy())
     found = expert_embeddings(headless, dataset, stages)
@@ -81,9 +80,8 @@ def _make_expert(
 
 def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     # Whatever is named by an option is loaded first, so that a wrong name is refused at once.
-    for whisper in {job.expert, job.tuned_teacher}:
-        if whisper:
-            _embedder(*whisper)
+    whispers = dict.fromkeys(filter(None, (job.expert, job.tuned_teacher)))
+    embedders = {whisper: _embedder(*whisper) for whisper in whispers}
     start = Model(job.init) if job.init else None
     start_network = dequantise(networks_of(start).network) if start else None
     speaker = _given_speaker_encoder(job.speakers_from) if job.speakers_from else None
@@ -95,8 +93,12 @@ def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     rounds = _rounds(job, targets, "student", job.steps, job.late_steps, own)
     validation = Validation(data.of("validation"), data.labels, job.weights)
     network = distil(dataset, rounds, validation, start_network)
+    experts = {
+        whisper: _make_expert(job, embedder, dataset, targets, stages.given(whisper))
+        for whisper, embedder in embedders.items()
+    }
     if job.tuned_teacher:
-        graph, _ = _make_expert(job, job.tuned_teacher, dataset, targets, stages)
+        graph, _ = experts[job.tuned_teacher]
         own = own.given(rounds[-1].checkpoint.name, job.tuned_teacher, job.expert_steps)
         checkpoint = own.given(job.tuned_steps).path("student")
         last = Round(TunedTeacher(graph, dataset), job.tuned_steps, checkpoint)
@@ -108,7 +110,7 @@ def fit(job: Job, data: Data, spec: Spec, stages: Stages) -> Trained:
     embeddings, expert = network_embeddings(network, dataset, stages.given(exported)), b""
 
     if job.expert:
-        expert, embeddings[EXPERT] = _make_expert(job, job.expert, dataset, targets, stages)
+        expert, embeddings[EXPERT] = experts[job.expert]
     statistics = {m: class_statistics.summarise(dataset.corpus, e) for m, e in embeddings.items()}
     spec = with_members(spec, bool(expert), dataset.has_foreign, bool(speaker))
     return Trained(spec, exported, expert, class_statistics.encode(statistics))

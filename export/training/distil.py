@@ -23,7 +23,7 @@ from .teacher import COMPONENTS, Teacher
 from .validation import BestCheckpoint, Validation
 
 _ROWS = 24
-_RUN_BATCHES = 50
+_RUN_BATCHES = 50  # A repeated batch comes again this many batches later.
 _READ_OUT_ROWS = 384
 _LEARNING_RATE = 2e-3
 _LATE_SHARE = 1 / 3

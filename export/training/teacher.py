@@ -41,7 +41,8 @@ class Teacher(Protocol):
 
 
 class Targets(NamedTuple):
-    """Those of all the corpus's steps are a `Teacher`, which was given the clean speech."""
+    """Distillation targets. Computed ahead from a whole corpus's clean speech, they serve as a
+    `Teacher`."""
 
     components: Tensor  # [steps, COMPONENTS], of unit variance overall.
     logits: Tensor  # [steps, labels], for equal priors.

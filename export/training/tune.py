@@ -14,7 +14,7 @@ from ..augment.dataset import Dataset
 from ..compute import DEVICE, WORKERS, batches_from, mixed_precision
 from ..data.audio import STEP_SAMPLES
 from ..fitting import set_by_least_squares
-from ..nets.expert import Embedder, by_steps
+from ..nets.expert import Embedder, pool_to_steps
 from ..packaging.folder import WINDOW_SAMPLES
 from .loop import Worker, run_training
 from .losses import DistillationLoss
@@ -91,7 +91,7 @@ class _Student(nn.Module):
         """[windows, steps, width]."""
         with mixed_precision():
             frames = torch.cat(self.embedder.frames(samples.to(DEVICE)), 2).float()
-        return by_steps(frames, samples.shape[1] // STEP_SAMPLES)
+        return pool_to_steps(frames, samples.shape[1] // STEP_SAMPLES)
 
     def forward(self, samples: Tensor) -> Targets:
         frames = (self._frames(samples) - self.centre) / self.scale

@@ -13,7 +13,7 @@ from ..augment.batches import Batch, Batches
 from ..augment.dataset import Dataset
 from ..data.audio import STEP_SAMPLES
 from ..data.corpus import Corpus
-from ..nets.expert import by_steps
+from ..nets.expert import pool_to_steps
 from ..packaging.expert_graph import heads_of, with_frames
 from .teacher import Targets, principal_axes
 
@@ -51,14 +51,13 @@ class TunedTeacher:
         size = _WINDOW_STEPS * STEP_SAMPLES
         windows = samples.unfold(1, size, size)
         own = torch.arange(len(windows))[:, None] * windows.shape[1] + positions // _WINDOW_STEPS
+        # A batch with no speech still has its likeliest window encoded.
         spoken = own[speech >= speech.max().clamp(max=0.3)].unique()
         with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             frames = np.stack([*pool.map(self._frames, windows.flatten(0, 1)[spoken].numpy())])
         numbers = torch.searchsorted(spoken, own).clamp(max=len(spoken) - 1)
-        return by_steps(torch.from_numpy(frames), _WINDOW_STEPS), (
-            numbers,
-            positions % _WINDOW_STEPS,
-        )
+        index = numbers, positions % _WINDOW_STEPS
+        return pool_to_steps(torch.from_numpy(frames), _WINDOW_STEPS), index
 
     def _targets(self, frames: Tensor) -> Targets:
         english = self._heads.get("english")

@@ -123,7 +123,7 @@ def _weight(text: str) -> tuple[str, float]:
     "--tuned-teacher",
     type=_encoder,
     metavar="NAME_OR_DIR[:LAYERS]",
-    help="A Whisper model to tune as an expert, and to distil last, on the augmented audio.",
+    help="A Whisper model to make an expert of, which teaches a last round on augmented audio.",
 )
 @click.option(
     "--expert",
